@@ -1,0 +1,1 @@
+"""Streaming, cooperative spectrum sensing."""

@@ -1,0 +1,1 @@
+"""Arguments to settings, and one call."""

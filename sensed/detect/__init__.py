@@ -1,0 +1,1 @@
+"""Detectors, thresholds and events."""

@@ -1,0 +1,1 @@
+"""The fusion centre, which joins the link, the aligner, the decider and the outputs."""

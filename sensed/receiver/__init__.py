@@ -1,0 +1,1 @@
+"""The receiver daemon, which joins a source, the front end and the link."""
