@@ -1,1 +1,3 @@
 """Streaming, cooperative spectrum sensing."""
+
+__version__ = "0.1.0"
