@@ -1,0 +1,102 @@
+"""Tell bytes that are plainly not samples of the type declared.
+
+Nearly every recording has quiet stretches, and read as the right type those look like a receiver's noise: well under
+full scale, near zero, as strong in I as in Q, and without wild outliers. Read as a wrong type they do not. Clipped,
+constant and NaN stretches look like noise under no type, so they count for neither side.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from sensed.errors import InputError
+from sensed.sources.formats import SampleFormat, decode, sample_format
+from sensed.stream import Flags
+
+WINDOW_BYTES = 4608  # whole samples in every format
+N_WINDOWS = 48
+_CANDIDATES = ("cu8", "cs8", "cs16", "cu16", "cf32", "cf64")
+_QUIET_RMS = 0.3  # of full scale
+_MAX_IMBALANCE = 2.5  # power along the strongest direction in the IQ plane, over the weakest
+_MAX_KURTOSIS = 6.0  # twice that of Gaussian noise
+_FLOAT_RANGE = (1e-15, 1e10)  # volts at an antenna, up to 32-bit codes
+
+_OTHER_FILES = {
+    b"\x89PNG\r\n": "a PNG image",
+    b"%PDF-": "a PDF document",
+    b"PK\x03\x04": "a zip archive; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; decompress it first",
+    b"MATLAB ": "a MATLAB file; save the samples as interleaved float32",
+    b"\x93NUMPY": "a NumPy file; save the samples with .astype('complex64').tofile()",
+    b"fLaC": "FLAC audio",
+    b"OggS": "Ogg audio",
+    b"RIFF": "a WAV or other RIFF file, which can be read only from a file of its own",
+}
+_TEXT = re.compile(rb"(?:\xef\xbb\xbf)?[\t\r -~]+\n[\t\r\n -~]*")
+
+
+def refuse_other_files(head: bytes) -> None:
+    kind = next((kind for magic, kind in _OTHER_FILES.items() if head.startswith(magic)), None)
+    if kind or _TEXT.fullmatch(head):
+        raise InputError(f"it is not raw IQ samples: it is {kind or 'text'}")
+
+
+def refuse_mistyped(windows: Sequence[bytes], format: str) -> None:
+    """Judge by windows of WINDOW_BYTES, each starting on a sample. Where in doubt, the declared type stands."""
+    data = b"".join(window for window in windows if len(window) == WINDOW_BYTES)
+    if not data:
+        return
+    declared = _Reading(data, sample_format(format))
+    for name in _CANDIDATES:
+        other = _Reading(data, sample_format(name))
+        # Narrow samples taken two at a time still look like noise, but wide ones split in two never do.
+        narrower = other.form.kind != "f" and other.form.bits < declared.form.bits and declared.form.kind != "f"
+        against = other.noise if narrower else other.noise & ~declared.possible
+        if against.sum() > max(len(against) / 10, 4 * (declared.possible & ~against).sum()):
+            raise InputError(
+                f"its bytes look like {name}, not {declared.form.name}: give --format {name}, or correct whatever "
+                "names its type"
+            )
+    if declared.absurd.mean() > 0.5:
+        raise InputError(f"its bytes are not {declared.form.name} numbers: give the right --format")
+    if declared.real.any() and declared.real[declared.varying].all():
+        raise InputError(
+            f"read as {declared.form.name} it is audio or another real-valued signal, not IQ: Q is constant or a "
+            "copy of I. Record complex baseband, or give the right --format"
+        )
+
+
+class _Reading:
+    """What each window looks like as one type."""
+
+    def __init__(self, data: bytes, form: SampleFormat) -> None:
+        self.form = form
+        with np.errstate(all="ignore"):
+            values = decode(data, form.name).view(np.float32).astype(float).reshape(len(data) // WINDOW_BYTES, -1, 2)
+            values = np.ascontiguousarray(values.transpose(0, 2, 1))  # [window, I or Q, sample]
+            dc = values.mean(axis=2)
+            centred = values - dc[..., None]
+            squares = centred**2
+            powers = squares.mean(axis=2)
+            power = powers.mean(axis=1)
+            # The eigenvalues of the covariance of I and Q are power ± skew.
+            skew = np.hypot((powers[:, 0] - powers[:, 1]) / 2, (centred[:, 0] * centred[:, 1]).mean(axis=1))
+            balanced = power + skew < _MAX_IMBALANCE * (power - skew)
+            tame = (squares**2).mean(axis=(1, 2)) < _MAX_KURTOSIS * power**2
+            self.varying: Flags = power > 0
+            self.real: Flags = (power - skew < 1e-9 * power) & (power > (2 * (form.code_step or 0)) ** 2)
+            if form.code_step is None:
+                size = np.abs(values)
+                counted = np.isfinite(size) & (size > 0)
+                wild = counted & ((size < _FLOAT_RANGE[0]) | (size > _FLOAT_RANGE[1]))
+                self.absurd: Flags = wild.sum(axis=(1, 2)) > 0.15 * counted.sum(axis=(1, 2))
+                self.possible: Flags = ~self.absurd & counted.any(axis=(1, 2))
+                self.noise: Flags = self.possible & balanced & tame
+            else:
+                quiet = balanced & (power < _QUIET_RMS**2)
+                # Two codes alone could be the rails of a clipped signal under the other sign convention.
+                spread = (np.ptp(values, axis=2) >= 2 * form.code_step).all(axis=1)
+                self.absurd = np.zeros(len(values), bool)
+                self.possible = quiet & (np.abs(dc).min(axis=1) < 0.6)
+                self.noise = quiet & tame & spread & (np.abs(dc).max(axis=1) < 0.4)
