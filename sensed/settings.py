@@ -1,11 +1,15 @@
 """Options: one pydantic model a command, read from flags, then `SENSED_*` variables, then a TOML file."""
 
+import difflib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 from sensed.units import parse_hz
+
+MAX_ID_LENGTH = 64
 
 
 class Options(BaseModel):
@@ -43,6 +47,25 @@ def _host_and_port(value: str) -> str:
     return value
 
 
+def _receiver_id(value: str) -> str:
+    if not (0 < len(value) <= MAX_ID_LENGTH and value.isprintable() and value == value.strip()):
+        raise ValueError(f"an id has 1 to {MAX_ID_LENGTH} printable characters, and no space at either end")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def as_receiver_id(name: str) -> str:
+    """The nearest thing to `name` that is a valid id."""
+    return "".join(c if c.isprintable() else "_" for c in name)[:MAX_ID_LENGTH].strip() or "receiver"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word.lower(), list(choices), 1, cutoff=0)[0]
+
+
 def split_address(address: str) -> tuple[str, int]:
     """`HOST:PORT`, with an IPv6 host in brackets, as its two parts."""
     host, _, port = address.rpartition(":")
@@ -51,10 +74,12 @@ def split_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+OneOrMore = BeforeValidator(_listed)
 Hz = Annotated[float, BeforeValidator(_hz)]
 Channel = Annotated[int | str, BeforeValidator(_channel)]
 """A channel's centre in Hz, or "all"."""
 HostPort = Annotated[str, AfterValidator(_host_and_port)]
+ReceiverId = Annotated[str, AfterValidator(_receiver_id)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
@@ -68,7 +93,7 @@ class CaptureOptions(Options):
 
 
 class TuningOptions(CaptureOptions):
-    channel: list[Channel] = []
+    channel: Annotated[list[Channel], OneOrMore] = []
     """Centre of a 200 kHz channel to watch, or "all". Default: 868.1M for a radio, the centre of a recording."""
     plan: str | None = None
     """Band plan to watch, such as EU868."""
@@ -98,6 +123,20 @@ class DecidingOptions(Options):
     """Also print a record for every frame."""
 
 
+class FrontendOptions(Options):
+    spur: Annotated[list[Hz], OneOrMore] = []
+    """Frequency of a steady line that is no transmitter, such as 868.125M."""
+    wire_bits: Annotated[Literal[8, 16], BeforeValidator(int)] = 16
+    """Bits of I and of Q on the link: 16, or 8 for half the traffic."""
+
+
+class ParallelOptions(Options):
+    jobs: int = Field(1, ge=1, le=256)
+    """Processes to work in."""
+    scheduler: str | None = None
+    """Address of a Dask scheduler to work on, such as tcp://HOST:8786."""
+
+
 class StateOptions(Options):
     state_dir: UserPath | None = None
     """Folder for history, calibration and keys. Default: $XDG_STATE_HOME/sensed."""
@@ -108,3 +147,10 @@ class HttpOptions(Options):
     """Address of the centre's page, API and metrics."""
     http_token: SecretStr | None = None
     """Token for everything but /healthz, required off loopback. Prefer SENSED_HTTP_TOKEN: flags show in `ps`."""
+
+
+class ScanOptions(StateOptions, FrontendOptions, DecidingOptions, TuningOptions):
+    fuse: bool = False
+    """The recordings are receivers that started together, and are decided as one."""
+    id: Annotated[list[ReceiverId], OneOrMore] = []
+    """The receiver that made the recordings, whose calibration applies. With --fuse, one for each."""

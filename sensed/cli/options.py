@@ -4,7 +4,7 @@ import argparse
 import difflib
 import logging
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, get_args, get_origin
@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from sensed.cli import COMMANDS, load_command
 from sensed.errors import InputError
-from sensed.settings import Options, Positional
+from sensed.settings import Options, Positional, nearest
 
 ENV_PREFIX = "SENSED_"
 MAX_CONFIG_BYTES = 1 << 20
@@ -75,7 +75,7 @@ def _from_flags(command: str, fields: Mapping[str, FieldInfo], arguments: Sequen
         if not word.startswith("-"):
             parser.error(f"unexpected argument {word!r}")
         options = [_flag(name, field) for name, field in fields.items()]
-        raise InputError(f"unknown option {word}. Did you mean {_nearest(word, [*options, '--config'])}?")
+        raise InputError(f"unknown option {word}. Did you mean {nearest(word, [*options, '--config'])}?")
     return {
         name: _Given(value, _flag(name, fields[name]) if name in fields else name)
         for name, value in vars(parsed).items()
@@ -116,15 +116,15 @@ def _from_file(command: str, fields: Mapping[str, FieldInfo], path: Path) -> dic
     shared = _spelt({key: value for key, value in document.items() if key not in tables}, path)
     for name in shared:
         if name not in fields and name not in _every_name():
-            raise InputError(f"{path}: unknown key {name!r}. Did you mean {_nearest(name, _every_name())!r}?")
+            raise InputError(f"{path}: unknown key {name!r}. Did you mean {nearest(name, _every_name())!r}?")
     for title, table in tables.items():
         if title not in COMMANDS:
-            raise InputError(f"{path}: unknown table [{title}]. Did you mean [{_nearest(title, COMMANDS)}]?")
+            raise InputError(f"{path}: unknown table [{title}]. Did you mean [{nearest(title, COMMANDS)}]?")
         tables[title] = _spelt(table, path)
         known = load_command(title).Settings.model_fields
         for name in tables[title]:
             if name not in known:
-                raise InputError(f"{path}: unknown key {name!r} in [{title}]. Did you mean {_nearest(name, known)!r}?")
+                raise InputError(f"{path}: unknown key {name!r} in [{title}]. Did you mean {nearest(name, known)!r}?")
     # `run` is both daemons, so it takes what is written for either.
     for title in ("su", "fusion", "run") if command == "run" else (command,):
         shared |= tables.get(title, {})
@@ -158,10 +158,6 @@ def _explain(error: ValidationError, fields: Mapping[str, FieldInfo], given: Map
 def _every_name() -> set[str]:
     present = [name for name in COMMANDS if find_spec(f"sensed.cli.{name}")]
     return {field for name in present for field in load_command(name).Settings.model_fields}
-
-
-def _nearest(word: str, choices: Iterable[str]) -> str:
-    return difflib.get_close_matches(word.lower(), list(choices), 1, cutoff=0)[0]
 
 
 def _flag(name: str, field: FieldInfo) -> str:

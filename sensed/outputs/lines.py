@@ -1,13 +1,39 @@
 """Records on standard output: JSON Lines for a program, readable lines for a terminal."""
 
 import json
+import logging
 import math
+import os
 import sys
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from sensed.fusion.updates import Output, Update
 from sensed.records import Event, Frame, Notice, Record, State
+
+log = logging.getLogger(__name__)
+
+
+class Lines(Output):
+    """A daemon's standard output."""
+
+    name = "stdout"
+
+    def __init__(self) -> None:
+        self._terminal = sys.stdout.isatty()
+
+    def handle(self, update: Update) -> None:
+        if self._terminal:
+            text = "".join(readable(record) + "\n" for record in update.records)
+        else:
+            text = "".join(json_line(record_fields(record)) for record in update.records)
+            for record in update.records:
+                if isinstance(record, Notice):
+                    log.warning("%s", readable(record))
+        # Not through sys.stdout: if nobody reads, its lock would stay held, and Python aborts on that at exit.
+        data = memoryview(text.encode())
+        while data:
+            data = data[os.write(sys.stdout.fileno(), data) :]
 
 
 def iso_time(unix_s: float) -> str:
@@ -16,21 +42,21 @@ def iso_time(unix_s: float) -> str:
 
 def record_fields(record: Record, epoch_s: float | None = 0.0) -> dict[str, Any]:
     """A record as JSON's types. `epoch_s` is the Unix time at which `start_s` is 0, or None where that is unknown."""
-    fields = {"type": record.type, **_plain(record)}
+    fields = {"type": record.type, **plain(record)}
     if epoch_s is not None and not isinstance(record, Notice):
         fields["time"] = iso_time(epoch_s + record.start_s)
     return fields
 
 
-def _plain(value: Any, name: str = "") -> Any:
+def plain(value: Any, name: str = "") -> Any:
     if isinstance(value, float):
         # Scores stay exact, so that `score >= threshold` can be checked. JSON has no infinity.
         digits = 6 if name.endswith("_s") else 2 if name.endswith(("_db", "_dbfs", "_hz")) else None
         return None if not math.isfinite(value) else value if digits is None else round(value, digits)
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if hasattr(value, "__dataclass_fields__"):
-        return {key: _plain(item, key) for key in value.__match_args__ if _shown(key, item := getattr(value, key))}
+        return {key: plain(item, key) for key in value.__match_args__ if _shown(key, item := getattr(value, key))}
     return value
 
 
@@ -41,7 +67,7 @@ def _shown(key: str, value: Any) -> bool:
 def readable(record: Record, epoch_s: float | None = 0.0) -> str:
     """One line for a person. With a known date, it starts with the local time."""
     if isinstance(record, Notice):
-        return f"{record.receiver}: {record.message}" if record.receiver else record.message
+        return printable(f"{record.receiver}: {record.message}" if record.receiver else record.message)
     if epoch_s is None:
         when = f"{record.start_s:10.3f} s"
     else:
@@ -64,8 +90,10 @@ def readable(record: Record, epoch_s: float | None = 0.0) -> str:
             return line
 
 
-def render(records: Iterable[Record], epoch_s: float | None = 0.0, **extra: Any) -> str:
-    """The text that standard output should carry for `records`. `extra` is added to each JSON object."""
-    if sys.stdout.isatty():
-        return "".join(readable(record, epoch_s) + "\n" for record in records)
-    return "".join(json.dumps(record_fields(record, epoch_s) | extra) + "\n" for record in records)
+def json_line(fields: dict[str, Any]) -> str:
+    return json.dumps(fields) + "\n"
+
+
+def printable(text: str) -> str:
+    """`text` without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() else "?" for c in text)

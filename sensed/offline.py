@@ -1,0 +1,79 @@
+"""The stages of both daemons in one process, with no network and no clock."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sensed.detect.decider import Decider
+from sensed.detect.site import Site
+from sensed.errors import InputError
+from sensed.fusion.aligner import Aligner, decide_aligned
+from sensed.fusion.grid import Aligned
+from sensed.fusion.lanes import Member
+from sensed.link.packing import Batch
+from sensed.receiver.channels import Wanted
+from sensed.receiver.pipeline import Pipeline
+from sensed.records import Notice, Record
+from sensed.sources.base import Block, Source
+from sensed.stream import MAX_RECEIVERS
+
+
+@dataclass
+class _Receiver:
+    member: Member
+    pipeline: Pipeline
+    blocks: Iterator[Block]
+    until_frame: int = 0
+
+
+def decide(
+    sources: Sequence[tuple[str, Source]],
+    channels_hz: Wanted,
+    decider: Decider,
+    *,
+    wire_bits: int = 16,
+    spurs_hz: Sequence[float] = (),
+    sites: Mapping[str, Site] | None = None,
+) -> Iterator[Record]:
+    """Decide on (id, source) pairs, taken as receivers that started together. Times are seconds from their start."""
+    for step in align(sources, channels_hz, wire_bits=wire_bits, spurs_hz=spurs_hz, sites=sites):
+        if isinstance(step, Notice):
+            yield step
+        else:
+            yield from decide_aligned(decider, step)
+
+
+def align(
+    sources: Sequence[tuple[str, Source]],
+    channels_hz: Wanted,
+    *,
+    wire_bits: int = 16,
+    spurs_hz: Sequence[float] = (),
+    sites: Mapping[str, Site] | None = None,
+) -> Iterator[list[Aligned] | Notice]:
+    """What a centre's aligner would give, step by step, with the receivers' notices between the steps."""
+    if len(sources) > MAX_RECEIVERS:
+        raise InputError(f"{len(sources)} recordings are too many to fuse: the limit is {MAX_RECEIVERS}")
+    aligner, receivers = Aligner(), []
+    for name, source in sources:
+        site = (sites or {}).get(name)
+        pipeline = Pipeline(name, source.info, channels_hz, wire_bits=wire_bits, spurs_hz=spurs_hz, site=site)
+        receivers.append(_Receiver(Member(name, "lossless", heard_s=0.0), pipeline, source.blocks()))
+        aligner.watch(receivers[-1].member, pipeline.channels_hz)
+
+    while receivers:
+        # Reading from whoever is furthest behind keeps the queues short.
+        receiver = min(receivers, key=lambda receiver: receiver.until_frame)
+        block = next(receiver.blocks, None)
+        _put(aligner, receiver, receiver.pipeline.flush() if block is None else receiver.pipeline.process(block))
+        yield from receiver.pipeline.take_notices()
+        if block is None:
+            aligner.watch(receiver.member, ())
+            receivers.remove(receiver)
+        while step := aligner.take(0.0):
+            yield step
+
+
+def _put(aligner: Aligner, receiver: _Receiver, batches: Iterable[Batch]) -> None:
+    for batch in batches:
+        aligner.put(receiver.member, batch, origin_s=0.0, now_s=0.0)
+        receiver.until_frame = batch.until_frame
