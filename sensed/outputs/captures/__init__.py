@@ -1,0 +1,1 @@
+"""Each event's samples, saved as SigMF."""

@@ -1,0 +1,1 @@
+"""Occupancy reports, made from the history."""
