@@ -6,6 +6,11 @@ from typing import Protocol
 
 from sensed.stream import Samples
 
+BLOCK_SAMPLES = 131_072
+"""The longest block: enough to spread the cost of a call, and small enough to stay in the processor's cache."""
+IDLE_S = 0.1
+"""How often a source that is waiting for samples yields an empty block."""
+
 
 @dataclass(frozen=True)
 class SourceInfo:
@@ -20,6 +25,8 @@ class SourceInfo:
     """Unix time of a recording's sample 0, where it states one."""
     total_samples: int | None = None
     gain_db: float | None = None
+    format: str = "cf32"
+    """How the samples arrived, which is also the smallest format that holds them exactly."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ def decode(data: bytes, format: str) -> Samples:
             values -= form.zero_code
     if form.code_step:
         values *= form.code_step
-    return values.view(np.complex64)
+    iq: Samples = values.view(np.complex64)
+    return iq
 
 
 def encode(iq: Samples, format: str) -> bytes:
@@ -92,8 +93,8 @@ def encode(iq: Samples, format: str) -> bytes:
     if form.code_step is None:
         return values.astype(form.dtype).tobytes()
     lowest = 0 if form.kind == "u" else -(2 ** (form.bits - 1))
-    exact = values.astype(np.float32 if form.bits == 8 else np.float64) / form.code_step + form.zero_code
+    exact = (values if form.bits == 8 else values.astype(float)) / form.code_step + form.zero_code
     codes = np.rint(np.nan_to_num(exact, copy=False, nan=form.zero_code)).clip(lowest, lowest + 2**form.bits - 1)
     if form.bits == 24:
-        return codes.astype("<i4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes()
+        return bytes(codes.astype("<i4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
     return bytes(codes.astype(form.dtype).tobytes())

@@ -1,7 +1,7 @@
 """Tell bytes that are plainly not samples of the type declared.
 
 Nearly every recording has quiet stretches, and read as the right type those look like a receiver's noise: well under
-full scale, near zero, as strong in I as in Q, and without wild outliers. Read as a wrong type they do not. Clipped,
+full scale, near zero, and as strong in I as in Q. Read as a wrong type they do not. Clipped,
 constant and NaN stretches look like noise under no type, so they count for neither side.
 """
 
@@ -19,7 +19,7 @@ N_WINDOWS = 48
 _CANDIDATES = ("cu8", "cs8", "cs16", "cu16", "cf32", "cf64")
 _QUIET_RMS = 0.3  # of full scale
 _MAX_IMBALANCE = 2.5  # power along the strongest direction in the IQ plane, over the weakest
-_MAX_KURTOSIS = 6.0  # twice that of Gaussian noise
+_MAX_KURTOSIS = 30.0  # ten times that of Gaussian noise; random exponents give hundreds
 _FLOAT_RANGE = (1e-15, 1e10)  # volts at an antenna, up to 32-bit codes
 
 _OTHER_FILES = {
@@ -31,6 +31,7 @@ _OTHER_FILES = {
     b"\x93NUMPY": "a NumPy file; save the samples with .astype('complex64').tofile()",
     b"fLaC": "FLAC audio",
     b"OggS": "Ogg audio",
+    b"\x1f\x8b\x08": "gzipped; pass it through zcat",
     b"RIFF": "a WAV or other RIFF file, which can be read only from a file of its own",
 }
 _TEXT = re.compile(rb"(?:\xef\xbb\xbf)?[\t\r -~]+\n[\t\r\n -~]*")
@@ -83,7 +84,6 @@ class _Reading:
             # The eigenvalues of the covariance of I and Q are power ± skew.
             skew = np.hypot((powers[:, 0] - powers[:, 1]) / 2, (centred[:, 0] * centred[:, 1]).mean(axis=1))
             balanced = power + skew < _MAX_IMBALANCE * (power - skew)
-            tame = (squares**2).mean(axis=(1, 2)) < _MAX_KURTOSIS * power**2
             self.varying: Flags = power > 0
             self.real: Flags = (power - skew < 1e-9 * power) & (power > (2 * (form.code_step or 0)) ** 2)
             if form.code_step is None:
@@ -92,11 +92,14 @@ class _Reading:
                 wild = counted & ((size < _FLOAT_RANGE[0]) | (size > _FLOAT_RANGE[1]))
                 self.absurd: Flags = wild.sum(axis=(1, 2)) > 0.15 * counted.sum(axis=(1, 2))
                 self.possible: Flags = ~self.absurd & counted.any(axis=(1, 2))
+                tame = (squares**2).mean(axis=(1, 2)) < _MAX_KURTOSIS * power**2
                 self.noise: Flags = self.possible & balanced & tame
             else:
-                quiet = balanced & (power < _QUIET_RMS**2)
-                # Two codes alone could be the rails of a clipped signal under the other sign convention.
-                spread = (np.ptp(values, axis=2) >= 2 * form.code_step).all(axis=1)
+                # Under the other sign convention, the rails of a clipped signal are the two middle codes.
+                spread = np.ptp(values, axis=2) / form.code_step
+                middle = (np.abs(values + form.code_step / 4) < form.code_step).mean(axis=(1, 2))
+                rails = (middle > 0.3) & (spread.max(axis=1) > 32)
+                quiet = balanced & (power < _QUIET_RMS**2) & ~rails
                 self.absurd = np.zeros(len(values), bool)
                 self.possible = quiet & (np.abs(dc).min(axis=1) < 0.6)
-                self.noise = quiet & tame & spread & (np.abs(dc).max(axis=1) < 0.4)
+                self.noise = quiet & (spread.min(axis=1) >= 2) & (np.abs(dc).max(axis=1) < 0.4)

@@ -69,7 +69,9 @@ def read_name(name: str) -> NameHints:
 
 def _tokens(text: str) -> tuple[list[float], list[float]]:
     """Centres and rates by rtl_433's rule: Hz and a bare M are frequencies; sps and a bare k are rates."""
-    centers, rates, bare_m = set(), set(), set()
+    centers: set[float] = set()
+    rates: set[float] = set()
+    bare_m: set[float] = set()
     for number, unit in _TOKEN.findall(text):
         if unit[1:].isdigit():  # 1M6 is 1.6M
             number, unit = f"{number}.{unit[1:]}" if number.isdigit() else number, "m"

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
@@ -12,23 +11,18 @@ import numpy as np
 
 from sensed.errors import InputError
 from sensed.sources import sigmf
-from sensed.sources.base import Block, Source, SourceInfo
+from sensed.sources.base import BLOCK_SAMPLES, Block, Source, SourceInfo
 from sensed.sources.formats import decode, sample_format
-from sensed.sources.layout import Layout, Segment, archive_members, data_size, open_data, open_member, reading
+from sensed.sources.layout import Layout, archive_members, data_size, open_data, open_member, reading
 from sensed.sources.mistyped import N_WINDOWS, WINDOW_BYTES, refuse_mistyped, refuse_other_files
-from sensed.sources.names import RTL_433_RATE_HZ, SUFFIX_FORMATS, plain_name, read_name
+from sensed.sources.names import SUFFIX_FORMATS, plain_name
+from sensed.sources.pipe import is_pipe, open_pipe
+from sensed.sources.resolve import check_rate, complete
 from sensed.sources.wav import is_wav, wav_layout
-from sensed.stream import CHANNEL_RATE_HZ
-from sensed.units import format_hz, format_rate
 
 log = logging.getLogger(__name__)
 
-BLOCK_SAMPLES = 131_072
 MAX_BLOCK_BYTES = 4 * 2**20
-MIN_RATE_HZ = CHANNEL_RATE_HZ
-MAX_RATE_HZ = 128_000_000
-MAX_CENTER_HZ = 300e9
-_LAST_TIME_S = 2**35  # in the year 3058
 
 _AUDIO_SUFFIXES = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aiff", ".au")
 _REAL_SUFFIXES = (".u8", ".s8", ".u16", ".s16", ".s32", ".f32", ".ook")  # rtl_433's demodulated outputs
@@ -50,6 +44,7 @@ class Recording:
             layout.segments[0].center_hz or 0.0,
             code_step=self.format.code_step,
             start_time_s=layout.start_time_s,
+            format=self.format.name,
             total_samples=None if last.n_bytes is None else last.first_sample + last.n_bytes // self._stride,
         )
 
@@ -117,17 +112,23 @@ def open_streams(
 
     Where there are several, each is named FILE#PART, and that name opens it alone. `-` is standard input.
     """
-    if str(path) == "-" or Path(path).is_fifo():
-        from sensed.sources.pipe import open_pipe
-
-        return [open_pipe(path, format=format, rate_hz=rate_hz, center_hz=center_hz)]
+    if is_pipe(path):
+        return [open_pipe(path, format, rate_hz, center_hz, may_be_live=False)]
     return list(read_recordings(path, format=format, rate_hz=rate_hz, center_hz=center_hz))
 
 
 def open_recording(
-    path: str | Path, *, format: str | None = None, rate_hz: float | None = None, center_hz: float | None = None
+    path: str | Path,
+    *,
+    format: str | None = None,
+    rate_hz: float | None = None,
+    center_hz: float | None = None,
+    may_be_live: bool = False,
 ) -> Source:
-    streams = open_streams(path, format=format, rate_hz=rate_hz, center_hz=center_hz)
+    """The only stream in a file. With `may_be_live`, a pipe whose writer runs in real time is treated as a radio."""
+    if is_pipe(path):
+        return open_pipe(path, format, rate_hz, center_hz, may_be_live)
+    streams = read_recordings(path, format=format, rate_hz=rate_hz, center_hz=center_hz)
     if len(streams) > 1:
         names = ", ".join(repr(stream.info.name) for stream in streams[:4])
         raise InputError(f"{path} holds {len(streams)} streams, and a receiver plays one. Name it: {names}")
@@ -174,7 +175,7 @@ def _layouts(path: Path, format: str | None, rate_hz: float | None) -> list[Layo
         raise InputError(f"{plain.suffix} means real-valued samples, not IQ. If it is IQ after all, give --format")
     if sigmf.is_archive(path):
         return sigmf.archive_layouts(path, rate_hz, format)
-    if meta_path := sigmf.meta_for(path):
+    if plain.suffix != ".wav" and (meta_path := sigmf.meta_for(path)):
         return [sigmf.pair_layout(name, meta_path, rate_hz, format)]
     if plain.suffix == sigmf.DATA and not (format and rate_hz):
         raise InputError(f"its {sigmf.META} file is missing: put it in the same folder, or give --format and --rate")
@@ -191,79 +192,20 @@ def _layouts(path: Path, format: str | None, rate_hz: float | None) -> list[Layo
     return [Layout(name, partial(open_data, path), data_size(path))]
 
 
-def complete(layout: Layout, format: str | None, rate_hz: float | None, center_hz: float | None) -> Layout:
-    """Settle format, rate and centre: from the flags, or else the metadata, or else the name."""
-    hints = read_name(layout.name)
-    format = format or layout.format or hints.format
-    rate_hz = rate_hz or layout.rate_hz or _only(hints.rates_hz, "rate", "--rate")
-    if rate_hz is None and hints.old_rtl_433:
-        rate_hz = RTL_433_RATE_HZ
-        log.warning("%s: assuming rtl_433's default, 250 kS/s %s; --rate overrides that", layout.name, format)
-    if format is None or rate_hz is None:
-        missing = {"sample format": "--format (cu8, cs8, cs16, cf32, ...)"} if format is None else {}
-        missing |= {"sample rate": "--rate (such as 2.4M)"} if rate_hz is None else {}
-        raise InputError(f"nothing states its {' or '.join(missing)}: give {' and '.join(missing.values())}")
-    check_rate(rate_hz)
-    form = sample_format(format)
-
-    segments = []
-    for segment in layout.segments:
-        stated = (center_hz, segment.center_hz)
-        center = next((hz for hz in stated if hz is not None), None)
-        center = _only(hints.centers_hz, "frequency", "--center") if center is None else center
-        if not abs(center or 0) <= MAX_CENTER_HZ:
-            raise InputError(f"its centre, {center:g} Hz, is not a radio frequency: give --center")
-        segments.append(replace(segment, center_hz=center, n_bytes=_stored_bytes(segment, layout.size_bytes)))
-    stride = form.sample_bytes * layout.n_channels
-    segments = [segment for segment in segments if segment.n_bytes is None or segment.n_bytes >= stride]
-    if not segments:
-        raise InputError("it is empty: it holds no samples. Record it again")
-    if segments[-1].first_sample / rate_hz > _LAST_TIME_S:
-        raise InputError("its captures lie centuries apart; correct core:global_index in its metadata")
-    times = (layout.start_time_s, hints.start_time_s)
-    start_time_s = next((time_s for time_s in times if time_s is not None and 0 <= time_s < _LAST_TIME_S), None)
-    return replace(layout, format=form.name, rate_hz=rate_hz, start_time_s=start_time_s, segments=tuple(segments))
-
-
-def _stored_bytes(segment: Segment, size_bytes: int | None) -> int | None:
-    if size_bytes is None:
-        return segment.n_bytes
-    left = size_bytes - segment.start_byte
-    return left if segment.n_bytes is None else min(segment.n_bytes, left)
-
-
-def _only(values: tuple[float, ...], what: str, flag: str) -> float | None:
-    if len(values) > 1:
-        raise InputError(
-            f"its name has more than one {what} ({', '.join(format_hz(v, '') for v in values)}): give {flag}"
-        )
-    return values[0] if values else None
-
-
-def check_rate(rate_hz: float) -> None:
-    if rate_hz < MIN_RATE_HZ:
-        raise InputError(
-            f"at {format_rate(rate_hz)} it is audio, or IQ narrower than one channel: the lowest rate is "
-            f"{format_rate(MIN_RATE_HZ)}. If that is not its rate, give --rate (such as 2.4M)"
-        )
-    if not rate_hz <= MAX_RATE_HZ:
-        raise InputError(
-            f"its rate, {format_rate(rate_hz)}, is over the limit of {format_rate(MAX_RATE_HZ)}: "
-            "give the right --rate, or decimate it first"
-        )
-
-
 def find_recordings(paths: Iterable[str | Path]) -> list[Path]:
     """The files named, and the recordings in and below the folders named, with one entry for each SigMF pair."""
     found: dict[str, Path] = {}
     for path in map(Path, paths):
         for file in _in_folder(path) if os.path.isdir(path) else [path]:  # noqa: PTH112 (never raises)
-            found.setdefault(os.path.realpath(sigmf.meta_for(file) or file), file)
+            key = os.path.realpath(sigmf.meta_for(file) or file)
+            if key not in found or plain_name(found[key].name).suffix == sigmf.META:
+                found[key] = file
     return list(found.values())
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    files, others = [], []
+    files: list[Path] = []
+    others: list[Path] = []
     for file in sorted(folder.rglob("*")):
         if not file.is_dir() and not any(part.startswith(".") for part in file.relative_to(folder).parts):
             known = plain_name(file.name).suffix in _RECORDING_SUFFIXES or sigmf.is_archive(file)

@@ -6,6 +6,7 @@ recordings, so the metadata is read here as the plain JSON that it is.
 
 import json
 import math
+import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from types import TracebackType
 from typing import Any, Self
+from uuid import uuid4
 
 from sensed.errors import InputError
 from sensed.sources.formats import FORMATS, encode, sample_format
@@ -74,12 +76,18 @@ def meta_for(path: Path) -> Path | None:
     if suffix == META:
         return path
     with suppress(OSError, ValueError):  # then it is no pair, and opening it will say what is wrong
-        meta_path = sibling(path, META)
-        if suffix == DATA or meta_path is None:
-            return meta_path
-        with reading(str(meta_path)):
-            return meta_path if dataset_path(meta_path, read_meta(partial(open_data, meta_path))) == path else None
+        if suffix == DATA:
+            return sibling(path, META)
+        for meta_path in filter(Path.is_file, sidecar_paths(path)):
+            with reading(str(meta_path)):
+                if dataset_path(meta_path, read_meta(partial(open_data, meta_path))) == path:
+                    return meta_path
     return None
+
+
+def sidecar_paths(path: Path) -> tuple[Path, Path]:
+    """Where the metadata of a raw or WAV file goes. The second is for when another file has the same stem."""
+    return path.with_suffix(META), path.with_name(path.name + META)
 
 
 def read_meta(opener: Opener) -> Meta:
@@ -103,9 +111,12 @@ def read_meta(opener: Opener) -> Meta:
 def write_meta(path: Path, meta: Meta) -> None:
     """Replace the file in one step, so that a crash leaves the old metadata or the new."""
     meta["annotations"].sort(key=lambda entry: _index(entry, "sample_start") or 0)
-    partial_path = path.with_name(f".{path.name}.partial")
+    path = path.resolve()
+    partial_path = path.with_name(f".sensed-{uuid4().hex}")
     try:
         partial_path.write_text(json.dumps(meta, indent=2) + "\n", "utf-8")
+        if path.exists():
+            shutil.copymode(path, partial_path)
         partial_path.replace(path)
     finally:
         partial_path.unlink(missing_ok=True)
@@ -311,9 +322,13 @@ class SigmfWriter:
         write_meta(self.meta_path, self._meta)
         self._data = self.data_path.open("wb")
 
-    def write(self, iq: Samples, first_sample: int | None = None, time_s: float | None = None) -> None:
-        """Append samples. A jump in `first_sample`, which counts from 0, is recorded as a gap."""
-        if first_sample is not None and first_sample != self._next_sample:
+    def write(
+        self, iq: Samples, first_sample: int | None = None, time_s: float | None = None, center_hz: float | None = None
+    ) -> None:
+        """Append samples. A jump in `first_sample`, which counts from 0, or a new centre starts a new capture."""
+        first_sample = self._next_sample if first_sample is None else first_sample
+        if first_sample != self._next_sample or (center_hz and center_hz != self._center_hz):
+            self._center_hz = center_hz or self._center_hz
             capture = new_capture(self.n_samples, self._center_hz, time_s) | {"core:global_index": first_sample}
             self._meta["captures"].append(capture)
             self._next_sample = first_sample
