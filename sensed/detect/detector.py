@@ -1,0 +1,59 @@
+"""A scorer of frames with its thresholds, and the scorer that runs an ONNX graph."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sensed.detect.thresholds import Thresholds
+from sensed.errors import InputError
+from sensed.stream import FRAME_SAMPLES, MAX_RECEIVERS, Floats, Samples
+
+Scorer = Callable[[Samples], Floats]
+"""Contiguous complex64 [batch, receiver, 256] to [batch]."""
+
+
+@dataclass(frozen=True)
+class Detector:
+    name: str
+    scorer: Scorer
+    thresholds: Thresholds
+    batch_rows: int = 256
+    """Frames times receivers in one call of the scorer: enough to spread its overhead, few enough to stay in cache."""
+
+    def score(self, frames: ArrayLike) -> Floats:
+        """Score [batch, receivers, 256] frames whose noise has unit power. Higher means more likely occupied."""
+        frames = np.ascontiguousarray(frames, np.complex64)
+        if frames.ndim != 3 or frames.shape[2] != FRAME_SAMPLES or not 1 <= frames.shape[1] <= MAX_RECEIVERS:
+            raise InputError(f"frames must be [batch, 1 to {MAX_RECEIVERS} receivers, 256], not {list(frames.shape)}")
+        scores = np.empty(len(frames), np.float32)
+        size = max(1, self.batch_rows // max(2, frames.shape[1]))
+        for first in range(0, len(frames), size):
+            batch = frames[first : first + size]
+            if not np.isfinite(batch.view(np.float32)).all():
+                raise InputError("frames hold NaN or infinity: leave those frames out, since their state is unknown")
+            scores[first : first + size] = self.scorer(batch)
+        return scores
+
+    def threshold(self, pf: float = 0.001, receivers: int = 1) -> float:
+        """τ*: noise alone scores this or more with probability `pf`."""
+        return self.thresholds.at(pf, receivers)
+
+
+def onnx_scorer(graph: bytes) -> Scorer:
+    """Run a graph from float32 [batch, receiver, 256, 2] to [batch], on the calling thread alone."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # only read as the library loads
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # in case the caller had loaded it already
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_mem_pattern = False  # it keeps a plan for every batch size that it has ever seen
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+    def score(frames: Samples) -> Floats:
+        return np.asarray(session.run(None, {"frames": frames.view(np.float32).reshape(*frames.shape, 2)})[0])
+
+    return score

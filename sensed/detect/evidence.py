@@ -1,0 +1,106 @@
+"""One channel's recent evidence, kept so that the sum over any window costs one subtraction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensed.dsp.bands import BANDS, cell_power
+from sensed.stream import NOTE, AlignedRun, Floats, Notes
+
+LONGEST_WINDOW_FRAMES = 1216
+MOST_APPENDED_FRAMES = 256
+CELLS = 64
+_KEPT_FRAMES = 2 * MOST_APPENDED_FRAMES + LONGEST_WINDOW_FRAMES
+_ROWS = _KEPT_FRAMES + 3 * MOST_APPENDED_FRAMES
+_TO_BANDS = np.kron(np.eye(BANDS), np.full((CELLS // BANDS, 1), BANDS / CELLS)).astype(np.float32)
+_NOTE_VALUES = list(NOTE.names or ())
+LEVEL_WANDER, BAND_WANDER, SPREAD, FLOOR_DBFS, LEAK_POWER, LEAK_OFFSET_HZ, OVERLOAD = (
+    _NOTE_VALUES.index(name)
+    for name in ("level_wander", "band_wander", "spread", "floor_dbfs", "leak_power", "leak_offset_hz", "overload")
+)
+
+Indices = NDArray[np.intp]
+
+
+class Evidence:
+    """Frames are numbered from 0 and gaps take no numbers. Each receiver has a column, which is zero while it is away."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.end = 0
+        self._base = 0
+        self._band_sums = np.zeros((_ROWS + 1, 0, BANDS))
+        self._score_sums = np.zeros(_ROWS + 1)
+        self._cells = np.zeros((_ROWS, 0, CELLS), np.float32)
+        self._notes = np.zeros((_ROWS, 0, len(NOTE)), np.float32)
+        self._times_s = np.zeros(_ROWS)
+
+    def append(self, run: AlignedRun, times_s: Floats, score_sigmas: Floats) -> None:
+        if self.end + len(run.frames) - self._base > _ROWS:
+            self._forget()
+        columns = self._columns(run.receivers)
+        rows = slice(self.end - self._base, self.end - self._base + len(run.frames))
+        self._cells[rows] = self._notes[rows] = 0
+        self._cells[rows, columns] = cell_power(run.frames, CELLS) - 1
+        self._notes[rows, columns] = _as_values(run.notes)
+        self._times_s[rows] = times_s
+        for sums, new in ((self._band_sums, self._cells[rows] @ _TO_BANDS), (self._score_sums, score_sigmas)):
+            changed = sums[rows.start : rows.stop + 1]
+            changed[1:] = new
+            np.cumsum(changed, axis=0, out=changed)
+        self.end += len(run.frames)
+
+    def _forget(self) -> None:
+        """Move the newest rows to the front. The sums start again from zero, so they keep their precision for ever."""
+        first, last = self.end - _KEPT_FRAMES - self._base, self.end - self._base
+        for sums in (self._band_sums, self._score_sums):
+            sums[: _KEPT_FRAMES + 1] = sums[first : last + 1] - sums[first]
+        for values in (self._cells, self._notes, self._times_s):
+            values[:_KEPT_FRAMES] = values[first:last]
+        self._base += first
+
+    def _columns(self, receivers: Sequence[str]) -> list[int]:
+        for receiver in receivers:
+            if receiver in self.ids:
+                continue
+            gone = [n for n, old in enumerate(self.ids) if old not in receivers and not self._notes[:, n].any()]
+            if gone:
+                self.ids[gone[0]] = receiver
+                continue
+            self.ids.append(receiver)
+            self._band_sums, self._cells, self._notes = (
+                np.pad(values, ((0, 0), (0, 1), (0, 0))) for values in (self._band_sums, self._cells, self._notes)
+            )
+        return [self.ids.index(receiver) for receiver in receivers]
+
+    def band_sums(self, frames: Indices | slice) -> Floats:
+        """[frame, column, band]: the excess added up to the start of each frame."""
+        return self._band_sums[self._rows(frames)]
+
+    def score_sums(self, frames: Indices | slice) -> Floats:
+        return self._score_sums[self._rows(frames)]
+
+    def cells(self, first: int, end: int) -> Floats:
+        """[frame, column, cell] of excess."""
+        return self._cells[first - self._base : end - self._base]
+
+    def notes(self, first: int, end: int) -> Floats:
+        """[frame, column, value]. The spread is zero for an absent receiver alone."""
+        return self._notes[first - self._base : end - self._base]
+
+    def time_s(self, frame: int) -> float:
+        return float(self._times_s[frame - self._base])
+
+    def _rows(self, frames: Indices | slice) -> Indices | slice:
+        if isinstance(frames, slice):
+            return slice(frames.start - self._base, frames.stop - self._base)
+        return frames - self._base
+
+
+def _as_values(notes: Notes) -> Floats:
+    values = np.empty((*notes.shape, len(NOTE)), np.float32)
+    for number, name in enumerate(_NOTE_VALUES):
+        values[..., number] = notes[name]
+    np.maximum(values[..., SPREAD], 1, out=values[..., SPREAD])
+    return values

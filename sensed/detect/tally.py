@@ -1,0 +1,121 @@
+"""What each receiver saw of one transmission, and the event that describes it."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sensed.detect.evidence import (
+    CELLS,
+    FLOOR_DBFS,
+    LEAK_OFFSET_HZ,
+    LEAK_POWER,
+    LEVEL_WANDER,
+    OVERLOAD,
+    SPREAD,
+    Evidence,
+)
+from sensed.records import Event, Heard
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FRAME_SAMPLES, Floats
+
+_CELL_HZ = CHANNEL_RATE_HZ / CELLS
+_EDGES_HZ = (np.arange(CELLS + 1) - CELLS / 2) * _CELL_HZ - CHANNEL_RATE_HZ / FRAME_SAMPLES / 2
+_SPAN_WIDTHS = np.arange(CELLS + 1) - np.arange(CELLS + 1)[:, None]
+_HEARD_SIGMAS = 4.0
+_LEAKING_SHARE = 0.6
+"""Of an event's frames, during which a rival must have been on the air to explain it."""
+
+
+@dataclass
+class _Seen:
+    frames: int = 0
+    cells: Floats = field(default_factory=lambda: np.zeros(CELLS))
+    notes: Floats | float = 0.0
+    leaking_frames: int = 0
+    strongest_leak: tuple[float, float] = (0.0, 0.0)
+    """Its power and offset."""
+
+    def mean(self, value: int) -> float:
+        return float(np.asarray(self.notes)[value]) / self.frames
+
+    def signal(self) -> tuple[float, Floats]:
+        """How many sigmas the likeliest span of cells stands out by, and the excess of the cells that hold signal."""
+        excess = self.cells / self.frames
+        variance = CELLS / FRAME_SAMPLES / self.frames + 0.01**2
+        common = (self.mean(SPREAD) - 1) / FRAME_SAMPLES / self.frames + self.mean(LEVEL_WANDER) ** 2
+        total, widths = np.concatenate([[0], np.cumsum(excess)]), np.maximum(_SPAN_WIDTHS, 1)
+        sigmas = (total - total[:, None]) / np.sqrt(widths * variance + widths**2 * min(common, variance / 8))
+        sigmas[_SPAN_WIDTHS < 1] = -np.inf
+        first, end = np.unravel_index(sigmas.argmax(), sigmas.shape)
+        holds = excess > 4 * variance**0.5 + 2 * variance
+        holds[first:end] = True
+        return float(sigmas[first, end]), np.where(holds, excess, 0)
+
+    def power(self, signal: Floats) -> float:
+        """Over the floor: the whole channel's excess where that is certain, and otherwise that of the signal's cells."""
+        whole = float(self.cells.mean()) / self.frames
+        certain = whole > 10 * math.hypot((FRAME_SAMPLES * self.frames) ** -0.5, self.mean(LEVEL_WANDER))
+        return max(whole if certain else float(signal.mean()), 1e-3)
+
+
+class Tally:
+    def __init__(self, channel_hz: int, evidence: Evidence, onset: int) -> None:
+        self._channel_hz, self._evidence = channel_hz, evidence
+        self.onset = self.counted = onset
+        self.start_s = evidence.time_s(onset)
+        self._seen: dict[str, _Seen] = {}
+
+    def duration_s(self, end: int) -> float:
+        return max(self._evidence.time_s(end - 1) + FRAME_S - self.start_s, FRAME_S)
+
+    def describe(self, end: int) -> Event:
+        """The event, if it ends before frame `end`, which never moves back."""
+        self._count(end)
+        found = {receiver: seen.signal() for receiver, seen in self._seen.items()}
+        best = max(found, key=lambda receiver: found[receiver][0])
+        heard = []
+        for receiver, (sigmas, signal) in found.items():
+            if receiver == best or sigmas > _HEARD_SIGMAS:
+                seen = self._seen[receiver]
+                snr_db = 10 * math.log10(seen.power(signal))
+                level_dbfs = snr_db + seen.mean(FLOOR_DBFS)
+                heard.append(Heard(receiver, round(snr_db, 1), round(level_dbfs, 1), seen.mean(OVERLOAD) > 0))
+        heard.sort(key=lambda one: (-one.snr_db, one.id))
+        return Event(
+            self._channel_hz,
+            self.start_s,
+            self.duration_s(end),
+            heard[0].snr_db,
+            tuple(sorted(self._seen)),
+            tuple(heard),
+            *_offset_and_bandwidth_hz(found[best][1]),
+            self._leakage_from_hz(self._seen[best]),
+        )
+
+    def _count(self, end: int) -> None:
+        cells, notes = self._evidence.cells(self.counted, end), self._evidence.notes(self.counted, end)
+        self.counted = end
+        for column, frames in enumerate(np.count_nonzero(notes[..., SPREAD], axis=0).tolist()):
+            if frames:
+                seen, leak = self._seen.setdefault(self._evidence.ids[column], _Seen()), notes[:, column, LEAK_POWER]
+                seen.frames += frames
+                seen.cells += cells[:, column].sum(0, dtype=float)
+                seen.notes += notes[:, column].sum(0, dtype=float)
+                seen.leaking_frames += int(np.count_nonzero(leak))
+                strongest = float(leak.max()), float(notes[leak.argmax(), column, LEAK_OFFSET_HZ])
+                seen.strongest_leak = max(seen.strongest_leak, strongest)
+
+    def _leakage_from_hz(self, seen: _Seen) -> int | None:
+        explained = seen.mean(LEAK_POWER) * seen.frames >= seen.cells.mean()
+        if explained and seen.leaking_frames >= _LEAKING_SHARE * seen.frames:
+            return int(round(self._channel_hz + seen.strongest_leak[1], -3))
+        return None
+
+
+def _offset_and_bandwidth_hz(signal: Floats) -> tuple[float, float]:
+    """The centre of the power, and the width of a flat spectrum whose middle 90% is as wide as this one's."""
+    weights = np.maximum(signal, 0) + 1e-12
+    share = np.concatenate([[0], np.cumsum(weights)]) / weights.sum()
+    low_hz, high_hz = np.interp([0.05, 0.95], share, _EDGES_HZ)
+    centre_hz = np.average(_EDGES_HZ[:-1] + _CELL_HZ / 2, weights=weights)
+    return float(round(centre_hz, -2)), float(round(min((high_hz - low_hz) / 0.9, CHANNEL_RATE_HZ), -2))

@@ -1,0 +1,73 @@
+"""A channel's power in sixteen bands, and how far noise alone can move it.
+
+The noise model and the event test share this, so that the first never learns what the second would report.
+An excess is a band's power over its floor, less one. A template is a range of bands where a signal might lie.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
+
+BANDS = 16
+BAND_HZ = CHANNEL_RATE_HZ / BANDS
+WEAKEST_POWER = 10 ** (-19 / 10)
+"""Anything weaker is noise, however long it lasts: every real radio has birdies that come and go down there."""
+
+_RANGES = [
+    (first, first + width)
+    for width, stride in ((1, 1), (2, 1), (4, 2), (6, 2), (10, 1), (13, 3), (16, 1))
+    for first in range(0, BANDS - width + 1, stride)
+]
+WIDTHS = np.array([end - first for first, end in _RANGES], float)
+TEMPLATES = np.array([[first <= band < end for first, end in _RANGES] for band in range(BANDS)]) / WIDTHS
+"""[band, template], which averages the bands of each."""
+LORA_TEMPLATE = _RANGES.index((3, 13))
+WHOLE_TEMPLATE = len(_RANGES) - 1
+
+
+def cell_power(frames: Samples, cells: int) -> Floats:
+    """[..., 256] to [..., cell], from the lowest frequency up; white noise of unit power gives 1 in each."""
+    values = fft.fft(frames).view(np.float32).reshape(*frames.shape[:-1], cells, -1)
+    power = np.einsum("...i,...i->...", values, values) * np.float32(cells / FRAME_SAMPLES**2)
+    return np.concatenate([power[..., cells // 2 :], power[..., : cells // 2]], axis=-1)
+
+
+@dataclass(frozen=True)
+class Wander:
+    """How a receiver's noise departs from steady Gaussian noise; see `sensed.stream.NOTE`. Fields may be arrays."""
+
+    level: float | Floats
+    band: float | Floats
+    spread: float | Floats
+
+
+@dataclass(frozen=True)
+class Tests:
+    """Every template's test, for windows of some lengths. Arrays are [..., template]."""
+
+    trust: Floats
+    """How much of the whole channel's excess is put down to the floor's wander, and subtracted."""
+    variance: Floats
+
+    @classmethod
+    def of(cls, frames: float | Floats, wander: Wander) -> "Tests":
+        own = np.asarray(BANDS / FRAME_SAMPLES / frames + wander.band**2)[..., None]
+        common = np.asarray((wander.spread - 1) / FRAME_SAMPLES / frames + wander.level**2)[..., None]
+        # The best linear test of one template, when each band has noise of its own and all share some more.
+        trust = common / (common + own / BANDS)
+        remaining = 1 - trust * WIDTHS / BANDS
+        return cls(trust, own / WIDTHS * remaining)
+
+    def excess(self, band_excess: Floats) -> Floats:
+        """[..., band] to [..., template]. A channel that is low as a whole lends nothing: a notch is no signal."""
+        means = band_excess @ TEMPLATES
+        return np.asarray(means - self.trust * np.maximum(means[..., WHOLE_TEMPLATE:], 0))
+
+    def sigmas(self, band_excess: Floats) -> Floats:
+        """Each template's excess as a standard normal variable, by the Wilson–Hilferty cube root."""
+        excess, ninth = self.excess(band_excess), self.variance / 9
+        normal = (np.cbrt(1 + excess) - 1 + ninth) / np.sqrt(ninth)
+        return np.asarray(normal * (excess > WEAKEST_POWER * BANDS / WIDTHS * (1 - self.trust * WIDTHS / BANDS)))

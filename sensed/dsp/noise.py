@@ -1,0 +1,187 @@
+"""One channel's noise at one receiver: its shape, its floor and its wander, learnt only while nothing transmits."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sensed.dsp import whitening
+from sensed.dsp.bands import BANDS, Tests, Wander, cell_power
+from sensed.dsp.channeliser import BLOCK_FRAMES
+from sensed.dsp.survey import survey
+from sensed.dsp.wander import STRETCH_FRAMES, WanderMeter
+from sensed.dsp.whitening import BIN_HZ, BINS
+from sensed.stream import FRAME_S, Flags, Floats, Samples
+
+STRETCHES_PER_S = round(1 / (STRETCH_FRAMES * FRAME_S))
+RELEARN_STRETCHES = 20
+_QUIET_SIGMAS = 3.5
+_SLOW_STRETCHES = 8
+_FLOOR_STRETCHES, _SHAPE_STRETCHES = 32, 10 * STRETCHES_PER_S
+_HIGHEST_STEP = 10 ** (9.7 / 10)
+_LINGERING_POWER, _LINGERING_S = 10 ** (-12 / 10), 60
+"""An excess this weak that lasts this long becomes noise, or one small change would hold the channel for months."""
+_LISTED_NOTCH = 1e4
+_FIFTH_OF_A_BLOCK = 0.925
+"""The lowest fifth of a band's powers over eight frames of noise ends at this share of their mean."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """The floor has moved, or the whole capture has risen too far for it to follow."""
+
+    step_db: float
+    followed: bool
+
+
+def _db(ratio: float) -> float:
+    return 10 * math.log10(max(ratio, 1e-36))
+
+
+class NoiseModel:
+    def __init__(self, listed_spurs_hz: Sequence[float], calibrated: Floats | None) -> None:
+        """Spurs are offsets from the channel's centre; `calibrated` is a spectrum of this receiver's noise."""
+        self._notches = np.ones(BINS)
+        self._notches[[round(hz / BIN_HZ + BINS / 2) % BINS for hz in listed_spurs_hz]] = _LISTED_NOTCH
+        self._expected = np.ones(BINS)
+        if calibrated is not None:
+            smooth = whitening.background(calibrated)
+            self._expected = smooth / smooth.mean()
+            self._notches = np.maximum(self._notches, np.where(calibrated > 2 * smooth, calibrated / smooth, 1))
+        self.floor = 0.0
+        """Noise power in 200 kHz, as a share of full scale."""
+        self.wants_survey = False
+
+    def settle(self, frames: Samples, outside: Floats | None, capture_level: Floats) -> Change | None:
+        """Start afresh from [frame, 256]; see `survey` for `outside`, and `update` for `capture_level`."""
+        found, before = survey(frames, outside, self._expected, self._notches > 1), self.floor
+        self.spectrum, self._averages = found.spectrum, found.averages
+        self.response, self.floor = whitening.design(self.spectrum, self._averages, self._notches)
+        self._meter = WanderMeter()
+        if not found.steady_signal:
+            self._measure(frames, found.quiet)
+        self._slow = np.zeros(BANDS)
+        self._pending: deque[tuple[Floats, Samples, Floats]] = deque(maxlen=2)
+        self._levels: deque[float] = deque(maxlen=RELEARN_STRETCHES)
+        self._blocks: deque[Floats] = deque(maxlen=STRETCHES_PER_S)
+        self._targets: deque[float] = deque(maxlen=4)
+        self._quiet_floor, self._quiet_capture = self.floor, capture_level
+        self._busy_stretches = self._low_stretches = self._learnt_stretches = 0
+        self._too_high = self.wants_survey = False
+        self._set_tests()
+        return Change(_db(self.floor / before), True) if before and abs(_db(self.floor / before)) > 1 else None
+
+    def _measure(self, frames: Samples, quiet: Flags) -> None:
+        white = whitening.whiten(frames[None], self.response[None])[0]
+        bands = cell_power(white[quiet[1:-1]], BANDS)
+        self.floor = float(bands.mean()) + 1e-36
+        for first in range(0, len(bands) - STRETCH_FRAMES + 1, STRETCH_FRAMES):
+            self._meter.add(bands[first : first + STRETCH_FRAMES] / self.floor - 1)
+
+    def _set_tests(self) -> None:
+        measured = self._meter.wander
+        # The shape is itself an estimate, and a floor that follows the capture is less exact than one that is measured.
+        level = np.hypot(measured.level, 0.01 * (self._busy_stretches > 2 * STRETCHES_PER_S))
+        self.wander = Wander(
+            float(level), float(np.hypot(measured.band, (16 * self._averages) ** -0.5)), measured.spread
+        )
+        self._tests = Tests.of(np.array([1, 2 * _SLOW_STRETCHES - 1]) * STRETCH_FRAMES, self.wander)
+
+    @property
+    def floor_dbfs(self) -> float:
+        return _db(self.floor)
+
+    def spurs_hz(self) -> list[float]:
+        """Offsets of the lines that are 3 dB or more above the noise beside them."""
+        height = self.spectrum / whitening.background(self.spectrum)
+        peaks = (height > 2 + 8 / self._averages**0.5) & (height >= whitening.around(height, 3).max(1))
+        return [float((peak - BINS / 2) * BIN_HZ) for peak in np.flatnonzero(peaks)]
+
+    def update(self, excess: Floats, frames: Samples, capture_level: Floats, overload: bool) -> Change | None:
+        """Take one stretch: [frame, band] of excess as it was sent, and the frames before whitening.
+
+        `capture_level` is the recent low level of each band of the capture outside this channel.
+        """
+        mean = excess.mean(0)
+        level = float(mean.mean())
+        self._blocks.append((1 + excess.reshape(-1, BLOCK_FRAMES, BANDS).mean(1)) * self.floor)
+        self._levels.append(np.inf if overload else level)  # clipping pushes the noise down
+        low = level < -max(0.1, 4 * self.wander.level)
+        self._low_stretches = self._low_stretches + 1 if low else 0
+
+        slow = self._slow + (mean - self._slow) / _SLOW_STRETCHES
+        now_sigmas, slow_sigmas = self._tests.sigmas(np.stack([mean, slow])).max(1).tolist()
+        if now_sigmas < 2 * _QUIET_SIGMAS and not low:  # a plain packet would linger in the slow average
+            self._slow = slow
+        self._busy_stretches += 1
+        if low or max(now_sigmas, slow_sigmas) > _QUIET_SIGMAS:
+            self._pending.clear()
+        else:
+            if len(self._pending) == 2:  # quiet on both sides, so it holds no edge of a weak packet
+                self._learn(*self._pending[1])
+            self._pending.append((excess, frames, capture_level))
+
+        if low and self._has_fallen():
+            self.wants_survey = True
+        elif self._busy_stretches >= 2 * STRETCHES_PER_S and self._busy_stretches % (STRETCHES_PER_S // 2) == 0:
+            return self._follow(capture_level)
+        return None
+
+    def _learn(self, excess: Floats, frames: Samples, capture_level: Floats) -> None:
+        self._meter.add(excess)
+        self._move(1 + float(excess.mean()) / _FLOOR_STRETCHES)
+        seen = whitening.spectra(frames.reshape(-1, BINS))
+        self._averages = min(self._averages + len(seen), _SHAPE_STRETCHES * len(seen))
+        self.spectrum += (seen.mean(0) - self.spectrum) * (len(seen) / self._averages)
+        self._quiet_floor, self._quiet_capture = self.floor, capture_level
+        self._busy_stretches, self._too_high = 0, False
+        self._targets.clear()
+        self._learnt_stretches += 1
+        if self._learnt_stretches % (STRETCHES_PER_S // 2) == 0:
+            self.response = whitening.design(self.spectrum, self._averages, self._notches)[0]
+        if self._learnt_stretches % 4 == 0:
+            self._set_tests()
+
+    def _move(self, ratio: float) -> None:
+        self.floor *= ratio
+        self.spectrum *= ratio
+
+    def _has_fallen(self) -> bool:
+        """Low for most of a second, and level: a gain control that is still recovering is not a new floor."""
+        levels = 1 + np.array(self._levels)
+        if len(levels) < RELEARN_STRETCHES or np.mean(levels < 0.9) < 0.5 or not np.isfinite(levels).all():
+            return False
+        earlier, later = (np.quantile(half, 0.3) for half in np.split(levels, 2))
+        return (
+            bool(abs(later - earlier) < 0.06 * later and levels[0] < 0.9) or self._low_stretches > 3 * STRETCHES_PER_S
+        )
+
+    def _follow(self, capture_level: Floats) -> Change | None:
+        """While the channel is busy, the floor moves only with the quietest quarter of the whole capture."""
+        blocks = np.concatenate(self._blocks)
+        inside = np.quantile(blocks, 0.2, axis=0) / _FIFTH_OF_A_BLOCK
+        levels = np.concatenate([inside, capture_level / self._quiet_capture * self._quiet_floor])
+        quarter = np.quantile(levels, 0.25, method="lower")
+        alike = (levels > quarter / 1.05) & (levels < quarter * 1.04)
+        self._targets.append(float(inside[alike[:BANDS]].mean() if alike[:BANDS].sum() > 2 else levels[alike].mean()))
+        self._set_tests()
+        if len(self._targets) < 4:
+            return None
+        ratio = min(self._targets) / self.floor
+        if ratio > _HIGHEST_STEP:
+            reported, self._too_high = self._too_high, True
+            return None if reported else Change(_db(ratio), False)
+        if abs(ratio - 1) > 0.015:
+            # Downwards it follows drift alone: a gain control that a long burst holds down will come back.
+            self._move(max(ratio, 0.985))
+            self._slow[:] = 0
+        typical = np.median(blocks, 0) / self.floor
+        reshaped = abs(_db(self.floor / self._quiet_floor)) > 0.5 and typical.max() < 1.6
+        lingering = (
+            self._busy_stretches > _LINGERING_S * STRETCHES_PER_S
+            and np.mean(blocks) / self.floor < 1 + _LINGERING_POWER
+        )
+        self.wants_survey = bool(reshaped or lingering)
+        return Change(_db(ratio), True) if _db(ratio) > 1 else None

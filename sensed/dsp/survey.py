@@ -1,0 +1,122 @@
+"""Find the noise in a second of samples that may also hold packets, steady transmitters and changes of gain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sensed.dsp import whitening
+from sensed.dsp.bands import BANDS, Tests, Wander, cell_power
+from sensed.dsp.whitening import BINS
+from sensed.stream import Flags, Floats, Samples
+
+_GENEROUS = Wander(level=0.07, band=0.02, spread=4.0)
+"""Until the wander is measured, only what changes the spectrum's shape, or adds over a decibel, is a signal."""
+_SHORT_FRAMES, _OPENING_FRAMES = 7, 16
+_FEWEST_QUIET_FRAMES = 4
+_STEEPEST_COLOUR = 10 ** (5 / 10)
+"""A hump higher than this over the rest of the channel is a transmitter."""
+_STRONGEST_SPUR = 10 ** (9.8 / 10)
+_LINE_REACH = 6
+
+
+@dataclass(frozen=True)
+class Survey:
+    quiet: Flags
+    """[frame] without a passing signal."""
+    spectrum: Floats
+    """Of the noise and its spurs alone."""
+    averages: float
+    steady_signal: bool
+    """Whether a transmitter was on throughout, so that no frame shows the noise alone."""
+
+
+def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: Flags) -> Survey:
+    """Survey [frame, 256].
+
+    `outside` is [frame, band] of the rest of the capture at start-up, when the first floor seen is the one to learn;
+    without it, the lowest is. `expected` is the spectrum's shape from a calibration, or flat. Lines at the `excused`
+    bins are spurs whatever their strength.
+    """
+    bands = cell_power(frames, BANDS).astype(float) + 1e-36
+    quiet = _quiet_frames(bands, _seed_frames(bands, outside))
+    pairs = sliding_window_view(frames.reshape(-1), BINS)[:: BINS // 2]
+    usable = quiet[:-1] & quiet[1:]
+    hopping = usable.sum() < _FEWEST_QUIET_FRAMES - 1
+    seen = whitening.spectra(pairs if hopping else pairs[usable]).astype(float) + 1e-36
+    # A signal that keeps moving leaves each bin free for most of the time.
+    spectrum = np.median(seen, 0) / np.log(2) if hopping else seen.mean(0)
+    averages = len(seen) * (0.45 if hopping else 0.95)
+
+    relative = spectrum / expected
+    smooth = whitening.background(relative)
+    floor = float(np.quantile(smooth, 0.28))
+    signal = _transmitters(relative / floor, smooth / floor, seen / expected / floor, excused)
+    if signal.any():
+        floor = float(np.median(smooth[~signal])) if not signal.all() else floor
+    return Survey(quiet, np.where(signal, floor * expected, spectrum), averages, bool(hopping or signal.any()))
+
+
+def _moving_mean(values: Floats, length: int) -> tuple[Floats, Floats]:
+    """Centred means along the first axis, and how many values each one has."""
+    total = np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values, 0)])
+    first = np.arange(len(values)) - length // 2
+    low, high = first.clip(0), (first + length).clip(max=len(values))
+    return ((total[high] - total[low]).T / (high - low)).T, (high - low).astype(float)
+
+
+def _seed_frames(bands: Floats, outside: Floats | None) -> Flags:
+    """Some frames that are surely noise: the lowest, unless the stream opened on a higher floor that then fell."""
+    level = _moving_mean(np.log(bands).mean(1), _SHORT_FRAMES)[0]
+    lowest = level < np.quantile(level, 0.03) + 0.12
+    if outside is None:
+        return np.asarray(lowest)
+    profile, profile_outside = bands[lowest].mean(0), outside[lowest].mean(0) + 1e-36
+    for first in range(0, len(bands) - _OPENING_FRAMES + 1, _OPENING_FRAMES // 2):
+        stretch = slice(first, first + _OPENING_FRAMES)
+        ratios = bands[stretch] / profile
+        rise = np.sort(ratios.mean(0))
+        typical = rise[BANDS // 2]
+        if typical < 1.2:
+            break
+        rise_outside = np.quantile(outside[stretch].mean(0) / profile_outside, 0.25) if outside.size else typical
+        flat = rise[-3] < 2.5 * rise[1] and min(rise[1], rise_outside) > max(typical**0.5, typical / 2.5)
+        if flat and ratios.mean(1).max() < 2.5 * typical:
+            return np.asarray((np.arange(len(bands)) >= first) & (np.arange(len(bands)) < stretch.stop))
+    return np.asarray(lowest)
+
+
+def _quiet_frames(bands: Floats, seed: Flags) -> Flags:
+    """All frames that look like the seed."""
+    quiet = seed
+    for _ in range(3):
+        profile = np.median(_moving_mean(bands[quiet], _SHORT_FRAMES)[0], 0) if quiet is seed else bands[quiet].mean(0)
+        excess = bands / profile - 1
+        wander = Wander(_GENEROUS.level, np.hypot(_GENEROUS.band, (16 * quiet.sum()) ** -0.5), _GENEROUS.spread)
+        busy = np.zeros(len(bands), bool)
+        for length, sigmas in ((1, 5.0), (_SHORT_FRAMES, 4.5), (31, 4.0)):
+            mean, count = _moving_mean(excess * ~busy[:, None], length)
+            found = (Tests.of(count, wander).sigmas(mean).max(1) > sigmas) | (mean.mean(1) < -0.25 - 0.3 / length)
+            busy |= _moving_mean(found.astype(float), max(3, length // 2))[0] > 0
+        if (~busy).sum() < _FEWEST_QUIET_FRAMES:
+            return ~busy
+        quiet = ~busy
+    return quiet
+
+
+def _transmitters(spectrum: Floats, smooth: Floats, seen: Floats, excused: Flags) -> Flags:
+    """Bins held by a steady transmitter. The spectra are over the floor; `seen` is [segment, bin]."""
+    signal = np.zeros(BINS, bool)
+    raised = np.maximum(smooth, whitening.around(spectrum, 2).mean(1)) > 1.5
+    for first, end in np.flatnonzero(np.diff(raised, prepend=False, append=False)).reshape(-1, 2):
+        peak = first + int(spectrum[first:end].argmax())
+        line = slice(max(0, peak - _LINE_REACH), peak + _LINE_REACH + 1)
+        line_power = (spectrum[line] - 1).sum()
+        if excused[line].any() and line_power > 0.5 * (spectrum[first:end] - 1).sum():
+            continue
+        history = seen[:, line].sum(1)
+        keyed = line_power > 0.15 * BINS and history.std() > 0.6 * history.mean()
+        wide = smooth[first:end].max() > _STEEPEST_COLOUR and line_power < 0.7 * (spectrum[first:end] - 1).sum()
+        if wide or keyed or line_power > _STRONGEST_SPUR * BINS:
+            signal[max(0, first - 4) : end + 4] = True
+    return signal
