@@ -108,9 +108,13 @@ def read_meta(opener: Opener) -> Meta:
     return meta
 
 
+def sort_annotations(meta: Meta) -> None:
+    """The specification requires it."""
+    meta["annotations"].sort(key=lambda entry: _index(entry, "sample_start") or 0)
+
+
 def write_meta(path: Path, meta: Meta) -> None:
     """Replace the file in one step, so that a crash leaves the old metadata or the new."""
-    meta["annotations"].sort(key=lambda entry: _index(entry, "sample_start") or 0)
     path = path.resolve()
     partial_path = path.with_name(f".sensed-{uuid4().hex}")
     try:
@@ -342,6 +346,7 @@ class SigmfWriter:
 
     def close(self) -> None:
         self._data.close()
+        sort_annotations(self._meta)
         write_meta(self.meta_path, self._meta)
 
     def __enter__(self) -> Self:
