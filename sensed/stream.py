@@ -19,7 +19,7 @@ NOTE = np.dtype(
     [
         ("floor_dbfs", "<f4"),  # noise power in 200 kHz
         ("level_wander", "<f4"),  # rms error of that floor, as a fraction of it
-        ("band_wander", "<f4"),  # the same for one sixteenth of the channel against the rest
+        ("band_wander", "<f4"),  # the same for a sixteenth of the channel, if all uneven error lay in that one
         ("spread", "<f4"),  # variance of a frame's energy over that of Gaussian noise
         ("leak_power", "<f4"),  # power, over the floor, that a signal elsewhere in the capture can explain here
         ("leak_offset_hz", "<i4"),  # where that signal is, from this channel's centre

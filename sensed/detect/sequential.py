@@ -12,8 +12,18 @@ import numpy as np
 from scipy import special
 
 from sensed.detect.evidence import BAND_WANDER, LEVEL_WANDER, LONGEST_WINDOW_FRAMES, SPREAD, Evidence
-from sensed.dsp.bands import BANDS, LORA_TEMPLATE, TEMPLATES, WEAKEST_POWER, WHOLE_TEMPLATE, WIDTHS, Tests, Wander
-from sensed.stream import FRAME_S, Floats
+from sensed.dsp.bands import (
+    BANDS,
+    LORA_TEMPLATE,
+    TEMPLATES,
+    WEAKEST_EXCESS,
+    WEAKEST_POWER,
+    WHOLE_TEMPLATE,
+    WIDTHS,
+    Tests,
+    Wander,
+)
+from sensed.stream import FRAME_S, Flags, Floats
 
 STEP_FRAMES = 8
 HANG_FRAMES = 10
@@ -50,6 +60,11 @@ def _level(receivers: int, chance: float) -> float:
     return float(levels[np.argmax(tail <= chance), 0])
 
 
+def _adds_power(means: Floats) -> Flags:
+    """From [..., column, band]. Noise that has only changed its shape raises the score too, but adds nothing."""
+    return np.asarray(means.sum(-1).max(-1) > WEAKEST_POWER * BANDS)
+
+
 @dataclass(frozen=True)
 class _Series:
     """How to turn frames into one number each, with unit variance in noise."""
@@ -75,7 +90,7 @@ class Criteria:
         self._level, self._score_level = _level(int(self._present.sum()), chance), _level(1, chance)
         # The score's mean moves with errors in the floor and with the noise's kind, here in sigmas of one frame.
         self._score_wander = math.sqrt(
-            0.1**2 + np.sum((10 * level) ** 2 + (2 * band) ** 2 + (0.05 * (self._wander.spread - 1)) ** 2)
+            0.1**2 + np.sum((10 * level) ** 2 + (0.7 * band) ** 2 + (0.05 * (self._wander.spread - 1)) ** 2)
         )
         self._score_scale = _SCORE_WINDOWS / np.sqrt(_LENGTHS + (self._score_wander * _LENGTHS) ** 2)
 
@@ -87,7 +102,8 @@ class Criteria:
         edges = np.maximum(np.concatenate([starts, ends]), earliest).reshape(2, -1)
         before, after = evidence.band_sums(edges)
         means = (after - before) * (fits / _LENGTHS)[:, None, None]
-        scores = np.diff(evidence.score_sums(edges), axis=0)[0] * self._score_scale * fits
+        scores = np.diff(evidence.score_sums(edges), axis=0)[0] * self._score_scale
+        scores *= _adds_power(means)
         score_window = int(scores.argmax())
         by_score = max(scores[score_window], 0) ** 2 / self._score_level
 
@@ -119,7 +135,7 @@ class Criteria:
         merit = np.sum(sigmas**2, axis=0)
         template = int(merit.argmax())
         score = np.diff(evidence.score_sums(edges))[0] / (horizon - first)
-        use_score = score > _PLAIN_SIGMAS * self._score_wander and score**2 > merit[template]
+        use_score = score > _PLAIN_SIGMAS * self._score_wander and score**2 > merit[template] and _adds_power(mean)
         series = self._series(_SCORE if use_score else template, sigmas[:, template])
 
         values = self._values(evidence, series, first, now)
@@ -136,19 +152,20 @@ class Criteria:
 
     @cached_property
     def _following(self) -> tuple[Tests, Floats]:
-        tests = Tests(self._tests.trust[_FOLLOWING_WINDOW], self._tests.variance[_FOLLOWING_WINDOW])
+        tests = Tests.of(float(_LENGTHS[_FOLLOWING_WINDOW]), self._wander)
         return tests, self._scale[_FOLLOWING_WINDOW] / math.sqrt(_LENGTHS[_FOLLOWING_WINDOW])
 
     @cached_property
     def _weakest(self) -> Floats:
         """[column, template] of the least excess that the longest window would report."""
-        trust, wander = self._following[0].trust, self._wander
-        remaining = 1 - trust * WIDTHS / BANDS
-        bias = np.hypot(
-            (1 - trust) * np.reshape(wander.level, (-1, 1)),
-            np.reshape(wander.band, (-1, 1)) * np.sqrt(remaining / WIDTHS),
+        tests, level, band = (
+            self._following[0],
+            np.reshape(self._wander.level, (-1, 1)),
+            np.reshape(self._wander.band, (-1, 1)),
         )
-        return np.asarray(np.maximum(5 * bias, WEAKEST_POWER * BANDS / WIDTHS * remaining))
+        return np.asarray(
+            np.maximum(5 * np.hypot((1 - tests.trust) / tests.kept * level, band / WIDTHS), WEAKEST_EXCESS)
+        )
 
     def _series(self, template: int, sigmas: Floats) -> _Series:
         if template == _SCORE:
@@ -165,7 +182,9 @@ class Criteria:
         trust = self._following[0].trust * (
             (sums[-1] - sums[max(0, len(sums) - 1 - HANG_FRAMES)]).sum(1, keepdims=True) > 0
         )
-        mix = series.weights[:, None] * (TEMPLATES[:, series.template] - trust / BANDS)
+        mix = (series.weights / self._following[0].kept[:, series.template])[:, None] * (
+            TEMPLATES[:, series.template] - trust / BANDS
+        )
         return np.diff(sums.reshape(len(sums), -1) @ mix.ravel())
 
     @staticmethod
@@ -176,7 +195,7 @@ class Criteria:
     def reach(self) -> tuple[float, float]:
         """The SNR in dB that finds nine in ten 46 ms packets of 125 kHz, and the seconds that one at -10 dB takes."""
         share = WIDTHS[LORA_TEMPLATE] / BANDS
-        gain = (1 / share - self._tests.trust[..., 0]) * self._scale[..., LORA_TEMPLATE]
+        gain = self._scale[..., LORA_TEMPLATE] / share
         needed = math.sqrt(max(self._level - 0.8 * (self._present.sum() - 1), 1)) + 1.5
         power = np.maximum(needed / np.linalg.norm(gain, axis=1), WEAKEST_POWER)
         long_enough = _LENGTHS[power <= 0.1]

@@ -1,5 +1,6 @@
 """What `sensed calibrate` stores about one receiver in its place: its noise, its spurs, and τ* on that noise."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -48,5 +49,8 @@ def load_sites(state_dir: Path) -> dict[str, Site]:
 
 
 def load_site(state_dir: Path, receiver_id: str) -> Site | None:
-    sites = load_sites(state_dir)
+    return site_for(load_sites(state_dir), receiver_id)
+
+
+def site_for(sites: Mapping[str, Site], receiver_id: str) -> Site | None:
     return sites.get(receiver_id) or sites.get(ANY_RECEIVER)

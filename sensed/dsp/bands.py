@@ -26,6 +26,7 @@ TEMPLATES = np.array([[first <= band < end for first, end in _RANGES] for band i
 """[band, template], which averages the bands of each."""
 LORA_TEMPLATE = _RANGES.index((3, 13))
 WHOLE_TEMPLATE = len(_RANGES) - 1
+WEAKEST_EXCESS = WEAKEST_POWER * BANDS / WIDTHS
 
 
 def cell_power(frames: Samples, cells: int) -> Floats:
@@ -50,24 +51,32 @@ class Tests:
 
     trust: Floats
     """How much of the whole channel's excess is put down to the floor's wander, and subtracted."""
+    kept: Floats
+    """The share of a signal in the template that is left after that."""
     variance: Floats
 
     @classmethod
     def of(cls, frames: float | Floats, wander: Wander) -> "Tests":
-        own = np.asarray(BANDS / FRAME_SAMPLES / frames + wander.band**2)[..., None]
-        common = np.asarray((wander.spread - 1) / FRAME_SAMPLES / frames + wander.level**2)[..., None]
+        own = np.asarray(BANDS / FRAME_SAMPLES / frames)[..., None]
+        uneven = np.asarray(wander.band**2)[..., None] / WIDTHS**2
+        # Impulses give the energy a longer tail than its variance suggests, most of all over a few frames.
+        common = np.asarray((1.3 + 3 / frames) * (wander.spread - 1) / FRAME_SAMPLES / frames + wander.level**2)[
+            ..., None
+        ]
         # The best linear test of one template, when each band has noise of its own and all share some more.
-        trust = common / (common + own / BANDS)
-        remaining = 1 - trust * WIDTHS / BANDS
-        return cls(trust, own / WIDTHS * remaining)
+        trust = common / (common + own / BANDS + uneven[..., -1:])
+        kept = 1 - trust * WIDTHS / BANDS
+        return cls(trust, kept, own / WIDTHS / kept + uneven)
 
     def excess(self, band_excess: Floats) -> Floats:
         """[..., band] to [..., template]. A channel that is low as a whole lends nothing: a notch is no signal."""
         means = band_excess @ TEMPLATES
-        return np.asarray(means - self.trust * np.maximum(means[..., WHOLE_TEMPLATE:], 0))
+        return np.asarray((means - self.trust * np.maximum(means[..., WHOLE_TEMPLATE:], 0)) / self.kept)
 
     def sigmas(self, band_excess: Floats) -> Floats:
         """Each template's excess as a standard normal variable, by the Wilson–Hilferty cube root."""
         excess, ninth = self.excess(band_excess), self.variance / 9
-        normal = (np.cbrt(1 + excess) - 1 + ninth) / np.sqrt(ninth)
-        return np.asarray(normal * (excess > WEAKEST_POWER * BANDS / WIDTHS * (1 - self.trust * WIDTHS / BANDS)))
+        # Where the whole floor has risen, every band's own noise has grown with it.
+        risen = self.trust * np.maximum(excess[..., WHOLE_TEMPLATE:], 0) * (WIDTHS < BANDS)
+        normal = (np.cbrt(1 + excess / (1 + risen)) - 1 + ninth) / np.sqrt(ninth)
+        return np.asarray(normal * (excess > WEAKEST_EXCESS))

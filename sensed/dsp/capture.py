@@ -53,8 +53,7 @@ class CaptureView:
         self._typical = float(np.median(floor))
         self._floor = np.where(self._dc, floor, np.minimum(floor, 4 * self._typical))
 
-    def update(self, powers: Floats) -> None:
-        """Take [block, band]."""
+    def update(self, powers: list[Floats]) -> None:
         self._history.extend(powers)
         self._blocks += len(powers)
         if self._blocks >= _RECENT_BLOCKS // 2:

@@ -6,10 +6,12 @@ from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
 _PARTS = 16
 _HOT = 3.2
-"""A sixteenth of a frame this far above its fourth quietest is an impulse; Gaussian noise gets there once in 1,000."""
-_MOST_HOT_PARTS = 11
-"""A 2 ms burst fills at least twelve parts of some frame."""
-_TONAL = 0.6
+"""A sixteenth of a frame this far above its fourth quietest is an impulse; Gaussian noise gets there once in 1,000.
+
+A 2 ms burst reaches thirteen parts of some frame, so there it is the fourth quietest itself, and stays.
+"""
+_TONAL = 10.0
+"""The squared correlation of neighbouring samples, times their number: about a half for noise, of any length."""
 
 
 def mean_power(samples: Samples) -> Floats:
@@ -21,20 +23,30 @@ class DcRemover:
     """Projects the capture's DC out of each frame of a channel in which it lies."""
 
     def __init__(self, offset_hz: float) -> None:
-        self._cycles_per_frame = -offset_hz / CHANNEL_RATE_HZ * FRAME_SAMPLES
-        self._line = np.exp(2j * np.pi * self._cycles_per_frame * np.arange(FRAME_SAMPLES) / FRAME_SAMPLES).astype("c8")
-        self._level = 0.0
+        self._line = np.exp(-2j * np.pi * offset_hz / CHANNEL_RATE_HZ * np.arange(FRAME_SAMPLES)).astype(np.complex64)
+        self._usual = 0.0
+        self._seen: list[Floats] = []
 
     def settle(self, frames: Samples) -> None:
-        self._level = float(np.median(np.abs(np.vecdot(self._line, frames)))) / FRAME_SAMPLES
+        self._usual = float(np.median(np.abs(np.vecdot(self._line, frames)))) / FRAME_SAMPLES
 
     def process(self, frames: Samples) -> None:
         """Change [frame, 256] in place. A line far above the usual DC is a transmitter at that frequency, and stays."""
-        amplitude = np.vecdot(self._line, frames) / np.float32(FRAME_SAMPLES)
+        parts = frames.reshape(len(frames), _PARTS, -1)
+        means = np.vecdot(self._line.reshape(_PARTS, -1), parts) / np.float32(parts.shape[2])
+        variances = mean_power(parts) - np.abs(means) ** 2
+        typical = np.maximum(np.sort(variances, axis=1)[:, _PARTS // 2], 1e-36)
+        weights = np.minimum(1, 2 * typical[:, None] / np.maximum(variances, 1e-36))  # or an impulse would pass for DC
+        amplitude = np.sum(means * weights, axis=1) / weights.sum(1)
         size = np.abs(amplitude)
-        own = size < 4 * self._level + 0.4 * np.sqrt(np.maximum(0, mean_power(frames) - size**2))
+        own = size < 3 * self._usual + 0.3 * np.sqrt(typical)
         frames -= (amplitude * own)[:, None] * self._line
-        self._level += 0.002 * float(np.sum((size - self._level) * own))
+        self._seen.append(size[own])
+
+    def learn(self) -> None:
+        """Follow the DC's drift over the frames since the last call."""
+        sizes, self._seen = np.concatenate(self._seen), []
+        self._usual += 0.1 * float(np.sum(sizes - self._usual)) / max(len(sizes), 32)
 
 
 def tame_impulses(frames: Samples) -> None:
@@ -48,11 +60,12 @@ def tame_impulses(frames: Samples) -> None:
         return
     parts, power, quiet, hot = parts[suspects], power[suspects], quiet[suspects], hot[suspects]
     # A keyed transmitter's pulses are as short, but each sample of theirs follows from the one before.
-    correlation = np.abs(np.sum(np.vecdot(parts[..., :-1], parts[..., 1:]) * hot, axis=1))
-    flat = correlation < _TONAL * (parts.shape[2] - 1) * np.sum(power * hot, axis=1)
+    burst = (parts * (hot / np.sqrt(power.max(1, keepdims=True)))[..., None]).reshape(len(parts), -1)
+    squares = burst.real**2 + burst.imag**2
+    flat = np.abs(np.vecdot(burst[:, :-1], burst[:, 1:])) ** 2 < _TONAL * np.vecdot(squares, squares)
     hit = hot.copy()
     hit[:, 1:] |= hot[:, :-1]  # the channel filter rings on either side
     hit[:, :-1] |= hot[:, 1:]
-    hit &= (flat & (hot.sum(1) <= _MOST_HOT_PARTS))[:, None] & (power > 1.25 * quiet)
+    hit &= flat[:, None] & (power > 1.25 * quiet)
     gain = np.sqrt(np.divide(1.25 * quiet, power, out=np.ones_like(power), where=hit))
     frames[suspects] = (parts * gain[..., None]).reshape(-1, FRAME_SAMPLES)

@@ -152,16 +152,14 @@ class Frontend:
             self._held[-1].append(piece)
             if sum(map(len, self._held)) * BLOCK_FRAMES >= _HOLD_FRAMES:
                 return self._release() + self._accept(slices[count:])
-        if self._held is not None:
-            return []
-        self._clean(slices)
-        return self._advance(slices)
+        return self._advance(slices) if self._held is None else []
 
-    def _clean(self, slices: list[Slice]) -> None:
-        for piece in slices:
-            for channel, remover in self._dc.items():
-                remover.process(piece.frames[channel])
-            tame_impulses(piece.frames)
+    def _cleaned(self, slices: list[Slice]) -> Samples:
+        frames = np.concatenate([piece.frames for piece in slices], axis=1)
+        for channel, remover in self._dc.items():
+            remover.process(frames[channel])
+        tame_impulses(frames)
+        return frames
 
     def _release(self) -> list[FrameRun]:
         slices = [piece for segment in self._held or () for piece in segment]
@@ -170,13 +168,14 @@ class Frontend:
         segments, self._held = self._held, None
         for channel, remover in self._dc.items():
             remover.settle(np.concatenate([piece.frames[channel] for piece in slices]))
-        self._clean(slices)
-        powers = np.array([piece.capture_power for piece in slices])
+        # Clipping pushes the noise down, which would pass for the floor.
+        unclipped = [piece for piece in slices if not piece.overload]
+        usable = unclipped if len(unclipped) >= max(2, len(slices) // 10) else slices
+        frames, powers = self._cleaned(usable), np.array([piece.capture_power for piece in usable])
         self._capture.settle(powers)
-        by_frame = np.repeat(powers, [piece.frames.shape[1] for piece in slices], axis=0)
+        by_frame = np.repeat(powers, [piece.frames.shape[1] for piece in usable], axis=0)
         for channel, (model, outside) in enumerate(zip(self._models, self._capture.outside, strict=True)):
-            frames = np.concatenate([piece.frames[channel] for piece in slices])
-            model.settle(frames, by_frame[:, outside], self._capture.level[outside])
+            model.settle(frames[channel], by_frame[:, outside], self._capture.level[outside])
         self._set_status()
         for hz, status in self._status.items():
             self._advice.spurs(hz, status.spurs_hz)
@@ -212,13 +211,13 @@ class Frontend:
         if self._tail is None and count < _FEWEST_FRAMES:
             return []
         notes = self._notes(slices, count)
-        before = slices[0].frames[:, :2] if self._tail is None else self._tail[1]
-        frames = np.concatenate([before, *(piece.frames for piece in slices)], axis=1)
+        new = self._cleaned(slices)
+        frames = np.concatenate([new[:, :2] if self._tail is None else self._tail[1], new], axis=1)
         responses = np.array([model.response * np.float32(model.floor**-0.5) for model in self._models])
         white = whitening.whiten(frames, responses)
         for number, piece in enumerate(slices):
-            sent = white[:, number * BLOCK_FRAMES :][:, :BLOCK_FRAMES]
-            self._stretch.append((piece.frames, sent, piece.capture_power, piece.overload))
+            span = np.s_[:, number * BLOCK_FRAMES : (number + 1) * BLOCK_FRAMES]
+            self._stretch.append((new[span], white[span], piece.capture_power, piece.overload))
         if self._tail is None:
             # A spur rings where the samples begin or end, so the outermost frame takes its neighbour's samples.
             white[:, :2] = white[:, 2:3]
@@ -254,7 +253,9 @@ class Frontend:
     def _learn(self) -> None:
         raw, white, powers, overloads = zip(*self._stretch, strict=True)
         self._stretch = []
-        self._capture.update(np.array(powers))
+        self._capture.update([power for power, clipped in zip(powers, overloads, strict=True) if not clipped])
+        for remover in self._dc.values():
+            remover.learn()
         frames = np.concatenate(raw, axis=1)
         if frames.shape[1] < STRETCH_FRAMES:
             return

@@ -62,6 +62,7 @@ class NoiseModel:
         self._meter = WanderMeter()
         if not found.steady_signal:
             self._measure(frames, found.quiet)
+        self._provisional = found.steady_signal
         self._slow = np.zeros(BANDS)
         self._pending: deque[tuple[Floats, Samples, Floats]] = deque(maxlen=2)
         self._levels: deque[float] = deque(maxlen=RELEARN_STRETCHES)
@@ -85,7 +86,7 @@ class NoiseModel:
         # The shape is itself an estimate, and a floor that follows the capture is less exact than one that is measured.
         level = np.hypot(measured.level, 0.01 * (self._busy_stretches > 2 * STRETCHES_PER_S))
         self.wander = Wander(
-            float(level), float(np.hypot(measured.band, (16 * self._averages) ** -0.5)), measured.spread
+            float(level), float(np.hypot(measured.band, (2 * self._averages) ** -0.5)), measured.spread
         )
         self._tests = Tests.of(np.array([1, 2 * _SLOW_STRETCHES - 1]) * STRETCH_FRAMES, self.wander)
 
@@ -123,7 +124,9 @@ class NoiseModel:
                 self._learn(*self._pending[1])
             self._pending.append((excess, frames, capture_level))
 
-        if low and self._has_fallen():
+        # Noise that was only seen beside a transmitter is learnt again once that has gone.
+        uncovered = self._provisional and len(self._levels) == RELEARN_STRETCHES and max(self._levels) < 0.05
+        if uncovered or (low and self._has_fallen()):
             self.wants_survey = True
         elif self._busy_stretches >= 2 * STRETCHES_PER_S and self._busy_stretches % (STRETCHES_PER_S // 2) == 0:
             return self._follow(capture_level)

@@ -10,7 +10,7 @@ from sensed.dsp.bands import BANDS, Tests, Wander, cell_power
 from sensed.dsp.whitening import BINS
 from sensed.stream import Flags, Floats, Samples
 
-_GENEROUS = Wander(level=0.07, band=0.02, spread=4.0)
+_GENEROUS = Wander(level=0.07, band=0.04, spread=4.0)
 """Until the wander is measured, only what changes the spectrum's shape, or adds over a decibel, is a signal."""
 _SHORT_FRAMES, _OPENING_FRAMES = 7, 16
 _FEWEST_QUIET_FRAMES = 4
@@ -67,7 +67,7 @@ def _moving_mean(values: Floats, length: int) -> tuple[Floats, Floats]:
 
 def _seed_frames(bands: Floats, outside: Floats | None) -> Flags:
     """Some frames that are surely noise: the lowest, unless the stream opened on a higher floor that then fell."""
-    level = _moving_mean(np.log(bands).mean(1), _SHORT_FRAMES)[0]
+    level = np.log(_moving_mean(bands.mean(1), _SHORT_FRAMES)[0])
     lowest = level < np.quantile(level, 0.03) + 0.12
     if outside is None:
         return np.asarray(lowest)
@@ -92,7 +92,7 @@ def _quiet_frames(bands: Floats, seed: Flags) -> Flags:
     for _ in range(3):
         profile = np.median(_moving_mean(bands[quiet], _SHORT_FRAMES)[0], 0) if quiet is seed else bands[quiet].mean(0)
         excess = bands / profile - 1
-        wander = Wander(_GENEROUS.level, np.hypot(_GENEROUS.band, (16 * quiet.sum()) ** -0.5), _GENEROUS.spread)
+        wander = Wander(_GENEROUS.level, np.hypot(_GENEROUS.band, quiet.sum() ** -0.5 / 2), _GENEROUS.spread)
         busy = np.zeros(len(bands), bool)
         for length, sigmas in ((1, 5.0), (_SHORT_FRAMES, 4.5), (31, 4.0)):
             mean, count = _moving_mean(excess * ~busy[:, None], length)
@@ -111,12 +111,12 @@ def _transmitters(spectrum: Floats, smooth: Floats, seen: Floats, excused: Flags
     for first, end in np.flatnonzero(np.diff(raised, prepend=False, append=False)).reshape(-1, 2):
         peak = first + int(spectrum[first:end].argmax())
         line = slice(max(0, peak - _LINE_REACH), peak + _LINE_REACH + 1)
-        line_power = (spectrum[line] - 1).sum()
-        if excused[line].any() and line_power > 0.5 * (spectrum[first:end] - 1).sum():
+        line_power, power = (spectrum[line] - 1).sum(), (spectrum[first:end] - 1).sum()
+        if excused[line].any() and line_power > 0.5 * power:
             continue
         history = seen[:, line].sum(1)
         keyed = line_power > 0.15 * BINS and history.std() > 0.6 * history.mean()
-        wide = smooth[first:end].max() > _STEEPEST_COLOUR and line_power < 0.7 * (spectrum[first:end] - 1).sum()
+        wide = smooth[first:end].max() > _STEEPEST_COLOUR and power > max(0.1 * BINS, line_power / 0.7)
         if wide or keyed or line_power > _STRONGEST_SPUR * BINS:
             signal[max(0, first - 4) : end + 4] = True
     return signal
