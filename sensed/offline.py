@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sensed.detect.decider import Decider
-from sensed.detect.site import Site
+from sensed.detect.site import Site, site_for
 from sensed.errors import InputError
 from sensed.fusion.aligner import Aligner, decide_aligned
 from sensed.fusion.grid import Aligned
@@ -55,7 +55,7 @@ def align(
         raise InputError(f"{len(sources)} recordings are too many to fuse: the limit is {MAX_RECEIVERS}")
     aligner, receivers = Aligner(), []
     for name, source in sources:
-        site = (sites or {}).get(name)
+        site = site_for(sites or {}, name)
         pipeline = Pipeline(name, source.info, channels_hz, wire_bits=wire_bits, spurs_hz=spurs_hz, site=site)
         receivers.append(_Receiver(Member(name, "lossless", heard_s=0.0), pipeline, source.blocks()))
         aligner.watch(receivers[-1].member, pipeline.channels_hz)

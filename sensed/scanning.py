@@ -16,9 +16,9 @@ from sensed.detect.detector import Detector
 from sensed.detect.registry import load_detector
 from sensed.detect.site import load_sites
 from sensed.errors import InputError
-from sensed.receiver.channels import channels_for_recordings
+from sensed.receiver.channels import channels_for_sources
 from sensed.records import Event, Notice, Record
-from sensed.settings import ScanOptions, as_receiver_id, nearest
+from sensed.settings import ScanOptions, as_receiver_id, nearest, recording_id
 from sensed.sources.base import Block, Source
 from sensed.sources.recording import find_recordings, open_streams
 from sensed.state import state_path
@@ -60,7 +60,7 @@ class Scan:
     summary: Summary = field(default_factory=Summary)
 
     def __post_init__(self) -> None:
-        self._wanted = channels_for_recordings(self.options, self.sources)
+        self._wanted = channels_for_sources(self.options, self.sources)
         self._sites = load_sites(state_path(self.options.state_dir))
         ids = self.options.id or _ids(self.sources)
         if len(ids) != len(self.sources) or len(set(ids)) < len(ids):
@@ -195,9 +195,3 @@ def _scans(paths: Paths, given: dict[str, Any]) -> list[Scan]:
 def _ids(sources: Sequence[Source]) -> list[str]:
     ids = [recording_id(source.info.name) for source in sources]
     return ids if len(set(ids)) == len(ids) else [as_receiver_id(f"{i + 1}-{name}") for i, name in enumerate(ids)]
-
-
-def recording_id(name: str) -> str:
-    """A receiver's id for the stream FILE or FILE#PART."""
-    file, mark, part = Path(name).name.partition("#")
-    return as_receiver_id(f"{Path(file).stem}{mark}{part}")

@@ -62,6 +62,12 @@ def as_receiver_id(name: str) -> str:
     return "".join(c if c.isprintable() else "_" for c in name)[:MAX_ID_LENGTH].strip() or "receiver"
 
 
+def recording_id(name: str) -> str:
+    """A receiver's id for the stream FILE or FILE#PART."""
+    file, mark, part = Path(name).name.partition("#")
+    return as_receiver_id(f"{Path(file).stem}{mark}{part}")
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     return difflib.get_close_matches(word.lower(), list(choices), 1, cutoff=0)[0]
 
@@ -140,6 +146,11 @@ class ParallelOptions(Options):
 class StateOptions(Options):
     state_dir: UserPath | None = None
     """Folder for history, calibration and keys. Default: $XDG_STATE_HOME/sensed."""
+
+
+class KeyOptions(StateOptions):
+    curve: bool = False
+    """Use keys on loopback too. Any other address always needs them."""
 
 
 class HttpOptions(Options):

@@ -37,6 +37,10 @@ class Aligner:
         """Of the frames that the latest `take` gave."""
         return min((grid.oldest_arrival_s for grid in self.grids.values()), default=math.inf)
 
+    @property
+    def queued(self) -> bool:
+        return any(lane.waiting for grid in self.grids.values() for lane in grid.lanes)
+
     def has_room(self, member: Member, channel_hz: int, now_s: float) -> bool:
         lanes = self.grids[channel_hz].lanes if channel_hz in self.grids else []
         others = [lane for lane in lanes if lane.member is not member and (lane.waiting or lane.member.answers(now_s))]

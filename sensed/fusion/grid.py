@@ -8,7 +8,7 @@ import numpy as np
 
 from sensed.fusion.lanes import Lane
 from sensed.link.packing import PackedRun
-from sensed.stream import FRAME_S, FRAME_SAMPLES, NOTE, AlignedRun
+from sensed.stream import FRAME_S, FRAME_SAMPLES, MAX_RECEIVERS, NOTE, AlignedRun
 
 HYSTERESIS_FRAMES = 0.2
 """How far past the midpoint a clock must drift before its frames move one place."""
@@ -59,7 +59,7 @@ class Grid:
     def take(self, now_s: float, max_frames: int) -> list[Aligned]:
         """Up to `max_frames` frames that nobody need be waited for any more."""
         self.behind, self.oldest_arrival_s = False, math.inf
-        fed = [lane for lane in self.lanes if lane.head is not None and self._has_more(lane, now_s)]
+        fed = [lane for lane in self.lanes if lane.head is not None and self._has_more(lane, now_s)][:MAX_RECEIVERS]
         if not fed:
             return self._pause(now_s)
         self.busy_s = now_s

@@ -24,6 +24,7 @@ class Member:
     lag_s: float = 0.0
     """From its newest frame's time to that frame's arrival. For a replay it includes an arbitrary constant."""
     peak_lag_s: float = -float("inf")
+    least_lag_s: float = float("inf")
     lanes: dict[int, "Lane"] = field(default_factory=dict)
     queued: int = 0
     used: int = 0
@@ -33,7 +34,12 @@ class Member:
         self.lag_s = now_s - newest_s
         excess_s = max(self.peak_lag_s - self.lag_s, 0.0)
         self.peak_lag_s = self.lag_s + excess_s * 0.5 ** (max(now_s - self.advanced_s, 0.0) / LAG_HALF_LIFE_S)
-        self.advanced_s = now_s
+        self.advanced_s, self.least_lag_s = now_s, min(self.least_lag_s, self.lag_s)
+
+    @property
+    def shown_lag_s(self) -> float:
+        """For a replay, how far it has fallen behind its own best pace."""
+        return max({"live": self.lag_s, "paced": self.lag_s - self.least_lag_s, "lossless": 0.0}[self.pace], 0.0)
 
     def answers(self, now_s: float) -> bool:
         patient = self.pace == "lossless" and self.reachable

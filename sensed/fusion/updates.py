@@ -50,6 +50,9 @@ class ReceiverHealth:
     """By cause."""
     notices: tuple[Notice, ...] = ()
     """The latest of each kind, for ten minutes."""
+    frames_overloaded: int = 0
+    lost_samples: Mapping[str, int] = field(default_factory=dict)
+    """Those that its radio lost, by cause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,11 +125,15 @@ class Feed:
                 self.lost_frames += sum(len(run.frames) for run in oldest.runs)
             self._changed.notify()
 
-    def close(self, deadline_s: float) -> None:
-        """Let the output finish until `deadline_s` on the monotonic clock."""
+    def finish(self) -> None:
+        """No more updates will come."""
         with self._changed:
             self._closing = True
             self._changed.notify()
+
+    def close(self, deadline_s: float) -> None:
+        """Let the output finish until `deadline_s` on the monotonic clock."""
+        self.finish()
         self._thread.join(max(deadline_s - time.monotonic(), 0.2))
         if self._thread.is_alive():
             log.warning("the %s output is stuck; leaving without it", self.output.name)

@@ -40,6 +40,7 @@ _NOTE_FLOATS = 5
 
 ChannelHz = Annotated[int, Field(ge=-MAX_HZ, le=MAX_HZ)]
 Count = Annotated[int, Field(ge=0, lt=2**64)]
+Word = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
 Text = Annotated[str, Field(max_length=1000)]
 
 
@@ -79,7 +80,7 @@ class NoiseReport(_Json):
 
 class NoticeReport(_Json):
     number: Count
-    kind: Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
+    kind: Word
     message: Text
     channel_hz: ChannelHz | None
 
@@ -96,6 +97,7 @@ class Hello(_Json):
     clock_offset_s: float = 0.0
     gain_db: float | None = None
     noise: Annotated[tuple[NoiseReport, ...], Field(max_length=MAX_CHANNELS)] = ()
+    lost_samples: Annotated[dict[Word, Count], Field(max_length=8)] = {}
     notices: Annotated[tuple[NoticeReport, ...], Field(max_length=16)] = ()
     """Repeated until acknowledged."""
 

@@ -29,7 +29,7 @@ def channels_in(wanted: Wanted, rate_hz: float, center_hz: float) -> tuple[int, 
     return tuple(sorted({*named, *whole})) if wanted else (round(center_hz),)
 
 
-def channels_for_recordings(options: TuningOptions, sources: Sequence[Source]) -> Wanted:
+def channels_for_sources(options: TuningOptions, sources: Sequence[Source]) -> Wanted:
     """`wanted_channels`, once checked: each --channel must be in some source, and part of a --plan will do."""
     wanted = wanted_channels(options)
     covered = {

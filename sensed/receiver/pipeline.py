@@ -25,7 +25,7 @@ class Pipeline:
         site: Site | None = None,
     ) -> None:
         self._id, self._info, self._wanted = receiver_id, info, wanted
-        self._wire_bits, self._spurs_hz, self._site = wire_bits, spurs_hz, site
+        self._wire_bits, self._spurs_hz, self.site = wire_bits, spurs_hz, site
         self._notices: list[Notice] = []
         self._until_frame = self._end_sample = 0
         self._tune(info.center_hz)
@@ -33,7 +33,7 @@ class Pipeline:
     def process(self, block: Block) -> list[Batch]:
         if not len(block.iq):
             return []
-        batches = self.restart(self._site, block.center_hz) if block.center_hz != self._center_hz else []
+        batches = self.restart(self.site, block.center_hz) if block.center_hz != self._center_hz else []
         self._end_sample = block.first_sample + len(block.iq)
         if self._frontend is None:
             return batches + self._batch([], self._end_frame)
@@ -52,13 +52,13 @@ class Pipeline:
     def restart(self, site: Site | None, center_hz: float | None = None) -> list[Batch]:
         """Release what is held, and learn the noise anew."""
         batches = self.flush()
-        self._notices, self._site = self.take_notices(), site
+        self._notices, self.site = self.take_notices(), site
         self._tune(self._center_hz if center_hz is None else center_hz)
         return batches
 
     def reset_floor(self, site: Site | None) -> list[Batch]:
         """Take the present level as the floor, and `site` as the calibration."""
-        if site != self._site:
+        if site != self.site:
             return self.restart(site)
         if self._frontend:
             self._frontend.reset_floor()
@@ -89,7 +89,7 @@ class Pipeline:
                 self.channels_hz,
                 code_step=self._info.code_step,
                 spurs_hz=self._spurs_hz,
-                site=self._site,
+                site=self.site,
             )
 
     def _batch(self, runs: list[FrameRun], until_frame: int) -> list[Batch]:
