@@ -1,7 +1,10 @@
 """The fusion centre's options."""
 
-from pydantic import Field
+from typing import Annotated
 
+from pydantic import AfterValidator, Field
+
+from sensed.link.address import check_endpoint
 from sensed.outputs.settings import OutputOptions
 from sensed.settings import DecidingOptions, HttpOptions, KeyOptions
 
@@ -9,7 +12,7 @@ MAX_PEERS = 64
 
 
 class CentreOptions(OutputOptions, KeyOptions, HttpOptions, DecidingOptions):
-    bind: str = "tcp://127.0.0.1:5555"
+    bind: Annotated[str, AfterValidator(check_endpoint)] = "tcp://127.0.0.1:5555"
     """Address that receivers connect to."""
     expect: int = Field(0, ge=0, le=MAX_PEERS)
     """Hold all decisions until this many receivers have joined."""

@@ -1,8 +1,7 @@
 """ZeroMQ addresses, and whether they stay on this machine."""
 
 import ipaddress
-
-from sensed.settings import split_address
+import re
 
 
 def is_loopback(host: str) -> bool:
@@ -15,7 +14,11 @@ def is_loopback(host: str) -> bool:
 def is_local(endpoint: str) -> bool:
     """Whether nothing on another machine can be at the far end of `endpoint`."""
     transport, _, rest = endpoint.partition("://")
-    try:
-        return transport in ("ipc", "inproc") or (transport == "tcp" and is_loopback(split_address(rest)[0]))
-    except ValueError:
-        return False
+    return transport in ("ipc", "inproc") or (transport == "tcp" and is_loopback(rest.rpartition(":")[0].strip("[]")))
+
+
+def check_endpoint(endpoint: str) -> str:
+    tcp = re.fullmatch(r"tcp://[^\s/;]+:(\d{1,5}|\*)", endpoint)
+    if not (int(tcp[1].replace("*", "0")) <= 65535 if tcp else re.fullmatch("ipc://.+", endpoint)):
+        raise ValueError("write it as tcp://HOST:PORT, such as tcp://127.0.0.1:5555")
+    return endpoint

@@ -50,8 +50,6 @@ def plan_routes(connect: Sequence[str], channels_hz: Sequence[int]) -> list[Rout
 
 
 def needs_keys(address: str, curve: bool) -> bool:
-    if not address.startswith(("tcp://", "ipc://", "inproc://")):
-        raise InputError(f"cannot connect to {address!r}: write --connect as tcp://HOST:PORT")
     return not address.startswith("inproc://") and (curve or not is_local(address))
 
 

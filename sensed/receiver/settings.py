@@ -2,13 +2,19 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from sensed.link.address import check_endpoint
 from sensed.settings import FrontendOptions, KeyOptions, RadioOptions, ReceiverId, TuningOptions, UserPath
 
 
 def _speed(value: Any) -> Any:
     return None if str(value).strip().lower() == "max" else value
+
+
+def _route(text: str) -> str:
+    check_endpoint(text.partition("=")[0])
+    return text
 
 
 class SourceOptions(FrontendOptions, TuningOptions, RadioOptions):
@@ -31,5 +37,5 @@ class SourceOptions(FrontendOptions, TuningOptions, RadioOptions):
 
 
 class ReceiverOptions(KeyOptions, SourceOptions):
-    connect: list[str] = Field(["tcp://127.0.0.1:5555"], min_length=1)
+    connect: list[Annotated[str, AfterValidator(_route)]] = Field(["tcp://127.0.0.1:5555"], min_length=1)
     """The centre's address. Several share the channels; ADDRESS=LOW..HIGH gives one the channels in that range."""

@@ -1,0 +1,291 @@
+"""`sensed bench`: each figure of speed beside its baseline. Costs are CPU time, which other load disturbs least."""
+
+import os
+import resource
+import shutil
+import subprocess
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from sensed.detect.decider import Decider
+from sensed.detect.registry import load_detector
+from sensed.fusion.aligner import Aligner, decide_aligned
+from sensed.fusion.cores import on_cores, usable_cores
+from sensed.fusion.lanes import Member
+from sensed.lab import signals
+from sensed.lab.processes import SENSED, CentreDaemon, Daemon, clean_environment
+from sensed.lab.scenes import Packet, Scene
+from sensed.lab.stand_ins import MESSAGE_FRAMES, LiveFeeders, RadioServer, looped_batch, recorded_loop
+from sensed.link.packing import PackedRun, pack
+from sensed.link.wire import Header, encode_body, encode_samples
+from sensed.receiver.pipeline import Pipeline
+from sensed.service import unix_offset_s
+from sensed.sources.plans import plan_channels
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FRAME_SAMPLES, NOTE, FrameRun, Samples
+
+RATE_HZ, CENTER_HZ = 2_400_000, 867_800_000
+PLAN_HZ = plan_channels("EU868")
+CAPTURE_S, PACKET_EVERY_S = 2.0, 0.05
+SETTLE_S = 2.5
+SAFE_LOAD = 0.8
+"""The share of a core that sizing counts on."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+    baseline: str = ""
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_most is not None:
+            return bool(self.value <= self.at_most)
+        return None if self.at_least is None else bool(self.value >= self.at_least)
+
+
+class Bench:
+    """Each public method is one part, and yields its rows."""
+
+    def __init__(self, detector: str, seconds: float, folder: Path) -> None:
+        self._detector_name, self._detector = detector, load_detector(detector)
+        self._seconds, self._folder = seconds, folder
+        self._rng = np.random.default_rng(1)
+
+    def score(self) -> Iterator[Row]:
+        frames = signals.gaussian_noise(self._rng, (1024, 4, FRAME_SAMPLES))
+        rate = len(frames) / _cpu_s(partial(self._detector.score, frames), self._seconds / 4)
+        baseline = f"pywt.cwt alone: {1 / self._yardstick_s:.0f} a second"
+        yield Row("score, 4 receivers", rate, "decisions/s", baseline=baseline)
+        yield Row("score, over the yardstick", rate * self._yardstick_s, "times", at_least=100)
+        if (cores := usable_cores()) > 1:
+            one, all_ = (_wall_s(partial(on_cores(self._detector, n).score, frames)) for n in (1, cores))
+            yield Row(
+                f"score on {cores} cores, over one", one / all_, "times", baseline="by the clock; needs idle cores"
+            )
+
+    def fusion(self) -> Iterator[Row]:
+        with self._centre() as centre:
+            time.sleep(0.5)
+            yield Row("fusion, no receivers", 100 * _load(centre, self._seconds / 2), "% of a core", at_most=2)
+        one, _, dropped = self._fusion_load(1, 4, busy=True)
+        yield Row(
+            "fusion, 1 channel × 4, busy", 100 * one, "% of a core", at_most=50, baseline=f"{dropped:.0f} dropped"
+        )
+        quiet, _, dropped = self._fusion_load(8, 4, busy=False)
+        yield Row("fusion, 8 channels × 4, quiet", 100 * quiet, "% of a core", 100, baseline=f"{dropped:.0f} dropped")
+        busy, memory_mb, dropped = self._fusion_load(8, 4, busy=True)
+        baseline = f"pywt.cwt alone: {100 * 8 / FRAME_S * self._yardstick_s:.0f}%"
+        yield Row("fusion, 8 channels × 4, busy", 100 * busy, "% of a core", at_most=100, baseline=baseline)
+        yield Row("  frames dropped", dropped, "frames", at_most=0)
+        yield Row("  peak memory", memory_mb, "MB", at_most=250)
+        alone = self._fusion_load(8, 1, busy=True)[0]
+        yield Row("fusion, 8 channels × 1, busy", 100 * alone, "% of a core")
+        for name, load in (("1 receiver", alone), ("4 receivers", busy)):
+            basis = f"busy, at {SAFE_LOAD:.0%} of the core"
+            yield Row(f"one core here carries, with {name} each", int(8 * SAFE_LOAD / load), "channels", baseline=basis)
+
+    def su(self) -> Iterator[Row]:
+        from scipy.signal import resample_poly
+
+        radio = RadioServer(self._capture.read_bytes(), RATE_HZ)
+        tuning = "--plan", "EU868", "--rate", RATE_HZ, "--center", CENTER_HZ, "--state-dir", self._folder
+        with (
+            self._centre() as centre,
+            Daemon("su", "--rtl-tcp", radio.address, "--connect", centre.address, *tuning) as su,
+        ):
+            su.until(lambda: su.of_type("state"))
+            time.sleep(SETTLE_S)
+            first = len(su.records)
+            load, memory_mb = _load(su, 2 * self._seconds), su.memory_mb(peak=True)
+        latencies_s, began_s = [], radio.began_s + unix_offset_s()
+        for record, received_s in list(zip(su.records, su.received_s, strict=True))[first:]:
+            if record.get("state") == "occupied":
+                # Its start_s says which packet it is. The time counts from when that packet truly began.
+                number = round((record["start_s"] - began_s) / PACKET_EVERY_S - 0.5)
+                latencies_s.append(received_s - radio.began_s - (number + 0.5) * PACKET_EVERY_S)
+        iq = signals.gaussian_noise(self._rng, (RATE_HZ // 4,))
+        mixed_s = 4 * _cpu_s(lambda: resample_poly(iq * np.exp(0.1j * np.arange(len(iq))), 1, 12), 0.2)
+        baseline = f"mixing and resample_poly: {800 * mixed_s:.0f}%"
+        yield Row("su, 2.4 MS/s to 8 channels", 100 * load, "% of a core", at_most=12, baseline=baseline)
+        yield Row("  peak memory", memory_mb, "MB", at_most=150)
+        median_ms, worst_ms = 1e3 * np.percentile(latencies_s or [1e3], [50, 99])
+        baseline = f"median {median_ms:.0f} ms, of {len(latencies_s)} packets"
+        yield Row("first sample to `state`, 99th percentile", worst_ms, "ms", at_most=50, baseline=baseline)
+
+    def wire(self) -> Iterator[Row]:
+        source = Scene(3.0, CHANNEL_RATE_HZ).source()
+        for bits, limit in ((16, 8), (8, 4)):
+            pipeline = Pipeline("wire", source.info, [], wire_bits=bits)
+            batches = [batch for block in source.blocks() for batch in pipeline.process(block)]
+            parts = [part for batch in batches for part in batch.split(MESSAGE_FRAMES)]
+            n_bytes = sum(len(encode_samples(Header(0, 0, 0, 0.0), encode_body(part))) for part in parts)
+            rate = 8 * n_bytes / (FRAME_S * sum(part.n_frames for part in parts)) / 1e6
+            baseline = f"complex64: {64 * CHANNEL_RATE_HZ / 1e6:.1f}"
+            yield Row(f"wire, {bits} bits, one channel", rate, "Mbit/s", at_most=limit, baseline=baseline)
+        for name, beta, snr_db in (("Gaussian", 2.0, -12), ("impulsive (β 0.5)", 0.5, -22)):
+            yield Row(
+                f"  cost of 8 bits, {name} noise", self._cost_of_8_bits_db(beta, snr_db), "dB", baseline="16 bits"
+            )
+
+    def scan(self) -> Iterator[Row]:
+        short, long = (self._repeated(laps) for laps in (2, 20))
+        short_s, long_s = (_command_s(*self._scan_command(path))[1] for path in (short, long))
+        baseline = "rtl_433 is not installed"
+        if shutil.which("rtl_433"):
+            with_s, without_s = (_command_s("rtl_433", *more, "-r", long)[1] for more in ([], ["-R", "0"]))
+            baseline = (
+                f"rtl_433 -r: {20 * CAPTURE_S / with_s:.0f}, or {20 * CAPTURE_S / without_s:.0f} without decoders"
+            )
+        yield Row("scan, 1 channel of 2.4 MS/s", 20 * CAPTURE_S / long_s, "times real time", None, 20, baseline)
+        start_up_s = _command_s(*self._scan_command(self._repeated(0.01)))[1]
+        ratio = (long_s - start_up_s) / max(short_s - start_up_s, 1e-3)
+        yield Row("cost of 10 times the length", ratio, "times", at_most=12.5, baseline="scan, less its start-up")
+
+    def start(self) -> Iterator[Row]:
+        python_s = min(_command_s(SENSED[0], "-c", "pass")[0] for _ in range(3))
+        for name, command, limit_s in (
+            ("sensed --help", (*SENSED, "--help"), 0.3),
+            ("scan of one second", self._scan_command(self._repeated(0.5)), 1.5),
+        ):
+            wall_s = min(_command_s(*command)[0] for _ in range(3))
+            yield Row(name, wall_s, "s", at_most=limit_s, baseline=f"python alone: {python_s:.2f}")
+
+    def scaling(self) -> Iterator[Row]:
+        loops = [self._loops[True][n] if n < 4 else recorded_loop(n, True) for n in range(10)]
+        for name, small, large in (("channels", (8, 4), (80, 4)), ("receivers", (8, 1), (8, 10))):
+            small_s, large_s = (
+                _cpu_s(partial(self._decide, loops[:n], channels), 0.5) for channels, n in (small, large)
+            )
+            baseline = f"{small[0]} channels × {small[1]}, aligned and decided"
+            yield Row(f"cost of 10 times the {name}", large_s / small_s, "times", at_most=12.5, baseline=baseline)
+
+    @cached_property
+    def _yardstick_s(self) -> float:
+        import pywt
+
+        frames = signals.gaussian_noise(self._rng, (4, FRAME_SAMPLES))
+        return _cpu_s(lambda: pywt.cwt(frames, np.arange(1, 129), "cmor100-1", method="fft"), self._seconds / 4)
+
+    @cached_property
+    def _loops(self) -> dict[bool, list[PackedRun]]:
+        return {busy: [recorded_loop(receiver, busy) for receiver in range(4)] for busy in (False, True)}
+
+    @cached_property
+    def _capture(self) -> Path:
+        """Strong 10 ms packets that visit the plan's channels in turn."""
+        packets = [
+            Packet((n + 0.5) * PACKET_EVERY_S, 0.01, 20, "lora7", PLAN_HZ[3 * n % 8] - CENTER_HZ, band_limited=True)
+            for n in range(round(CAPTURE_S / PACKET_EVERY_S))
+        ]
+        Scene(CAPTURE_S, RATE_HZ, packets).write(path := self._folder / "capture.cu8")
+        return path
+
+    def _repeated(self, laps: float) -> Path:
+        data, path = self._capture.read_bytes(), self._folder / f"laps{round(100 * laps)}_867.8M_2400k.cu8"
+        with path.open("wb") as file:
+            file.writelines([data] * int(laps) + [data[: round(laps % 1 * len(data) / 2) * 2]])
+        return path
+
+    def _scan_command(self, path: Path) -> tuple[object, ...]:
+        return (
+            *SENSED,
+            "scan",
+            path,
+            "--channel",
+            "868.1M",
+            "--detector",
+            self._detector_name,
+            "--state-dir",
+            self._folder,
+        )
+
+    def _centre(self, *arguments: object) -> CentreDaemon:
+        return CentreDaemon(self._folder, "--detector", self._detector_name, "--threads", 1, *arguments)
+
+    def _fusion_load(self, n_channels: int, n_receivers: int, busy: bool) -> tuple[float, float, float]:
+        """Share of a core that real time takes, peak memory, and frames dropped, with the centre held to one core."""
+        loops = self._loops[busy][:n_receivers]
+        with self._centre("--expect", n_receivers) as centre:
+            for thread in Path(f"/proc/{centre.process.pid}/task").iterdir():
+                os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
+            with LiveFeeders(centre.address, loops, PLAN_HZ[:n_channels]):
+                centre.until(lambda: centre.records)
+                time.sleep(1)
+                before, cpu_s = centre.metrics(), centre.cpu_s()
+                time.sleep(self._seconds)
+                cpu_s, after = centre.cpu_s() - cpu_s, centre.metrics()
+            # By the frames decided, not by the clock: a centre that falls behind then reads over 100%.
+            used = after("frames_used_total") - before("frames_used_total")
+            signal_s = max(used, 1) * FRAME_S / n_channels / n_receivers
+            return cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total")
+
+    def _decide(self, loops: list[PackedRun], n_channels: int) -> None:
+        aligner, decider = Aligner(), Decider(self._detector)
+        members = [Member(f"r{n}", "lossless", 0.0) for n in range(len(loops))]
+        channels_hz = [PLAN_HZ[0] + n * CHANNEL_RATE_HZ for n in range(n_channels)]
+        for first in range(0, 32 * MESSAGE_FRAMES, MESSAGE_FRAMES):
+            for member, loop in zip(members, loops, strict=True):
+                aligner.put(member, looped_batch(loop, channels_hz, first), 0.0, 0.0)
+            decide_aligned(decider, aligner.take(0.0))
+
+    def _cost_of_8_bits_db(self, beta: float, snr_db: float) -> float:
+        """The fall in Pd at Pf 0.1 on the same frames, over the fall that 1 dB less signal causes."""
+        shape = round(1000 * self._seconds), 4, FRAME_SAMPLES
+        noise = signals.noise(self._rng, shape, beta)
+        times_s = np.arange(shape[0] * FRAME_SAMPLES) / CHANNEL_RATE_HZ
+        sent = signals.waveform("qpsk", self._rng, None)(times_s).reshape(-1, 1, FRAME_SAMPLES)
+        faded = sent * signals.gaussian_noise(self._rng, (*shape[:2], 1))
+
+        def found(bits: int, *snrs_db: float) -> list[float]:
+            quiet, *others = (
+                self._detector.score(_through_wire(noise + faded * np.float32(10 ** (snr / 20)), bits))
+                for snr in (-np.inf, *snrs_db)
+            )
+            return [float(np.mean(scores >= np.quantile(quiet, 0.9))) for scores in others]
+
+        (at_16, weaker), (at_8,) = found(16, snr_db, snr_db - 1), found(8, snr_db)
+        return (at_16 - at_8) / max(at_16 - weaker, 1e-3)
+
+
+def _through_wire(frames: Samples, bits: int) -> Samples:
+    flat = frames.reshape(-1, FRAME_SAMPLES).astype(np.complex64)
+    pack([FrameRun(0, 0, flat, np.zeros(len(flat), NOTE))], bits)[0].unpack_into(flat)
+    return flat.reshape(frames.shape)
+
+
+def _cpu_s(work: Callable[[], object], for_s: float) -> float:
+    """The median CPU time of one call."""
+    times_s: list[float] = []
+    while sum(times_s) < for_s:
+        began_s = time.process_time()
+        work()
+        times_s.append(time.process_time() - began_s)
+    return float(np.median(times_s))
+
+
+def _wall_s(work: Callable[[], object]) -> float:
+    return min(timeit.repeat(work, number=1, repeat=5))
+
+
+def _load(daemon: Daemon, for_s: float) -> float:
+    began_s, cpu_s = time.monotonic(), daemon.cpu_s()
+    time.sleep(for_s)
+    return (daemon.cpu_s() - cpu_s) / (time.monotonic() - began_s)
+
+
+def _command_s(*command: object) -> tuple[float, float]:
+    """Wall time and CPU time of a whole process."""
+    before, began_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=clean_environment())
+    wall_s, after = time.monotonic() - began_s, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
