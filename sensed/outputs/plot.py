@@ -102,6 +102,7 @@ def plot(source: Source, events: Sequence[Event], out: Path) -> None:
         vmin=low_db,
         vmax=max(high_db, low_db + 15),
     )
+    n_events = sum(event.leakage_from_hz is None for event in events)
     for event in events:
         sample = (event.start_s + event.duration_s / 2) * info.rate_hz
         segment = segments[max(bisect_right(segments, sample, key=lambda segment: segment.first_sample) - 1, 0)]
@@ -111,13 +112,12 @@ def plot(source: Source, events: Sequence[Event], out: Path) -> None:
         colour, style = (_LEAKAGE_COLOUR, "--") if leakage else (_EVENT_COLOUR, "-")
         box = Rectangle((event.start_s, bottom), event.duration_s, height, fill=False, color=colour, linestyle=style)
         axes.add_artist(box)
-        if len(events) <= MAX_LABELS:
-            label = "leakage" if leakage else f"{event.snr_db:.0f} dB"
+        if n_events <= MAX_LABELS and not leakage:
             place = (max(event.start_s, 0), min(bottom + height, high - (high - low) / 25))
-            axes.annotate(label, place, (1, 2), textcoords="offset points", color="white", size=8)
-    n_events = sum(event.leakage_from_hz is None for event in events)
+            axes.annotate(f"{event.snr_db:.0f} dB", place, (1, 2), textcoords="offset points", color="white", size=8)
     name = "".join(letter if letter.isprintable() else "?" for letter in Path(info.name).name)
-    axes.set_title(f"{name}: {n_events} event{'' if n_events == 1 else 's'}", parse_math=False)
+    dashed = ", with their leakage dashed" if n_events < len(events) else ""
+    axes.set_title(f"{name}: {n_events} event{'' if n_events == 1 else 's'}{dashed}", parse_math=False)
     axes.set(xlabel="Time (s)", ylabel="Frequency (MHz)" if absolute else "Offset from the centre (kHz)")
     axes.ticklabel_format(useOffset=False, style="plain")
     figure.colorbar(image, label=f"dBFS in {info.rate_hz / N_BINS / 1e3:.2g} kHz (grey: no samples)", pad=0.01)

@@ -129,9 +129,12 @@ class SampleClock:
         n_lost = round(loss_s / self._period_s)
         self._next_sample += n_lost
         self.lost_samples["silent"] += n_lost
-        # A backlog that came ahead of the first punctual buffer may be from either side of the loss.
-        while self._held and self._held[0].late_s > loss_s + HOLD_S:
-            self.lost_samples["silent"] += self._held.popleft().n_samples
+        # A backlog, up to and with the first punctual buffer, may be from either side of the loss.
+        in_backlog = bool(self._held) and self._held[0].late_s > loss_s + HOLD_S
+        while in_backlog and self._held:
+            buffer = self._held.popleft()
+            self.lost_samples["silent"] += buffer.n_samples
+            in_backlog = buffer.late_s > loss_s + self._tolerance_s
         # Any that would then have come before they were sampled are from before the loss, and keep their numbers.
         before = [n for n, buffer in enumerate(self._held) if buffer.late_s < loss_s - self._tolerance_s]
         for buffer in list(self._held)[before[-1] + 1 if before else 0 :]:

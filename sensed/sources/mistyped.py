@@ -12,12 +12,14 @@ import numpy as np
 
 from sensed.errors import InputError
 from sensed.sources.formats import SampleFormat, decode, sample_format
-from sensed.stream import Flags
+from sensed.stream import Flags, Floats
 
 WINDOW_BYTES = 4608  # whole samples in every format
 N_WINDOWS = 48
 _CANDIDATES = ("cu8", "cs8", "cs16", "cu16", "cf32", "cf64")
 _QUIET_RMS = 0.3  # of full scale
+_MAX_DC = 0.25
+_BYTE_STEP = 1 / 128
 _MAX_IMBALANCE = 2.5  # power along the strongest direction in the IQ plane, over the weakest
 _MAX_KURTOSIS = 30.0  # ten times that of Gaussian noise; random exponents give hundreds
 _FLOAT_RANGE = (1e-15, 1e10)  # volts at an antenna, up to 32-bit codes
@@ -51,17 +53,18 @@ def refuse_mistyped(windows: Sequence[bytes], format: str) -> None:
     declared = _Reading(data, sample_format(format))
     for name in _CANDIDATES:
         other = _Reading(data, sample_format(name))
-        # Narrow samples taken two at a time still look like noise, but wide ones split in two never do.
-        narrower = other.form.kind != "f" and other.form.bits < declared.form.bits and declared.form.kind != "f"
-        against = other.noise if narrower else other.noise & ~declared.possible
-        if against.sum() > max(len(against) / 10, 4 * (declared.possible & ~against).sum()):
+        against = other.noise & ~declared.possible
+        if other.form.code_step and declared.form.code_step and other.form.bits != declared.form.bits:
+            # Narrow samples taken two at a time still look like noise; wide ones split in two never do.
+            against = other.noise if other.form.bits < declared.form.bits else against & declared.varied
+        if against.sum() > max(len(against) / 10, 10 * (declared.possible & ~against).sum()):
             raise InputError(
                 f"its bytes look like {name}, not {declared.form.name}: give --format {name}, or correct whatever "
                 "names its type"
             )
     if declared.absurd.mean() > 0.5:
         raise InputError(f"its bytes are not {declared.form.name} numbers: give the right --format")
-    if declared.real.any() and declared.real[declared.varying].all():
+    if declared.real:
         raise InputError(
             f"read as {declared.form.name} it is audio or another real-valued signal, not IQ: Q is constant or a "
             "copy of I. Record complex baseband, or give the right --format"
@@ -78,28 +81,35 @@ class _Reading:
             values = np.ascontiguousarray(values.transpose(0, 2, 1))  # [window, I or Q, sample]
             dc = values.mean(axis=2)
             centred = values - dc[..., None]
-            squares = centred**2
-            powers = squares.mean(axis=2)
-            power = powers.mean(axis=1)
-            # The eigenvalues of the covariance of I and Q are power ± skew.
-            skew = np.hypot((powers[:, 0] - powers[:, 1]) / 2, (centred[:, 0] * centred[:, 1]).mean(axis=1))
+            power, skew = _power_and_skew(centred)
             balanced = power + skew < _MAX_IMBALANCE * (power - skew)
-            self.varying: Flags = power > 0
-            self.real: Flags = (power - skew < 1e-9 * power) & (power > (2 * (form.code_step or 0)) ** 2)
+            tame = np.square(centred**2).mean(axis=(1, 2)) < _MAX_KURTOSIS * power**2
+            self.varied: Flags = power > (form.code_step or 0) ** 2
+            whole = np.concatenate(list(values), axis=1)
+            whole_power, whole_skew = _power_and_skew(whole - whole.mean(axis=1, keepdims=True))
+            self.real = bool(whole_skew > (1 - 1e-9) * whole_power > (2 * (form.code_step or 0)) ** 2)
             if form.code_step is None:
                 size = np.abs(values)
                 counted = np.isfinite(size) & (size > 0)
                 wild = counted & ((size < _FLOAT_RANGE[0]) | (size > _FLOAT_RANGE[1]))
                 self.absurd: Flags = wild.sum(axis=(1, 2)) > 0.15 * counted.sum(axis=(1, 2))
                 self.possible: Flags = ~self.absurd & counted.any(axis=(1, 2))
-                tame = (squares**2).mean(axis=(1, 2)) < _MAX_KURTOSIS * power**2
                 self.noise: Flags = self.possible & balanced & tame
             else:
-                # Under the other sign convention, the rails of a clipped signal are the two middle codes.
-                spread = np.ptp(values, axis=2) / form.code_step
-                middle = (np.abs(values + form.code_step / 4) < form.code_step).mean(axis=(1, 2))
-                rails = (middle > 0.3) & (spread.max(axis=1) > 32)
+                # Under the other sign convention, the rails of a clipped signal are the two middle bytes.
+                spread = np.ptp(values, axis=2)
+                middle = (np.abs(values + _BYTE_STEP / 4) < _BYTE_STEP).mean(axis=(1, 2))
+                rails = (middle > 0.3) & (spread.max(axis=1) > 32 * _BYTE_STEP)
                 quiet = balanced & (power < _QUIET_RMS**2) & ~rails
                 self.absurd = np.zeros(len(values), bool)
-                self.possible = quiet & (np.abs(dc).min(axis=1) < 0.6)
-                self.noise = quiet & (spread.min(axis=1) >= 2) & (np.abs(dc).max(axis=1) < 0.4)
+                self.possible = quiet & (np.abs(dc).min(axis=1) < 1 - _MAX_DC)
+                self.noise = (
+                    quiet & tame & (spread.min(axis=1) >= 2 * form.code_step) & (np.abs(dc).max(axis=1) < _MAX_DC)
+                )
+
+
+def _power_and_skew(centred: Floats) -> tuple[Floats, Floats]:
+    """From [..., I or Q, sample]. The eigenvalues of the covariance of I and Q are power ± skew."""
+    i, q = centred[..., 0, :], centred[..., 1, :]
+    ii, qq, iq = ((a * b).mean(axis=-1) for a, b in ((i, i), (q, q), (i, q)))
+    return (ii + qq) / 2, np.hypot((ii - qq) / 2, iq)

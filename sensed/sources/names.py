@@ -1,6 +1,7 @@
 """What a recording's name says about it, in the conventions of rtl_433, gqrx, URH, SDR#, SDR++, HDSDR and HackRF."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePath
@@ -30,7 +31,11 @@ _GQRX = re.compile(r"gqrx_\d{8}_\d{6}_(\d{1,12})_(\d{1,12})_fc", re.A)
 _URH = re.compile(r"(?:^|[- ])(\d{1,3}(?:_\d{1,9})?[kmg]?)hz-(\d{1,3}(?:_\d{1,9})?[kmg]?)sps", re.A)
 _PLAIN_PAIR = re.compile(r"(?:^|[_ ])(\d{9})_(\d{6,8})(?![a-z\d])", re.A)
 _TOKEN = re.compile(rf"(?<![a-z\d])(?<!\d[.,])({_NUMBER})( ?[kmg]?hz| ?[kmg]?sps|m\d{{0,3}}|k)(?![a-z\d])", re.A)
-_UTC_TIME = re.compile(r"gqrx_(\d{8}_\d{6})_|(?<!\d)(\d{8}_\d{6})z", re.A)
+_UTC_TIMES = {
+    r"gqrx_(\d{8}_\d{6})_": "%Y%m%d_%H%M%S",
+    r"(?<!\d)(\d{8}_\d{6})z": "%Y%m%d_%H%M%S",  # SDR#, HDSDR, HackRF
+    r"(\d{4}-\d\d-\d\dt\d\d_\d\d_\d\d_\d{3})": "%Y-%m-%dt%H_%M_%S_%f",  # SDRangel
+}
 _OLD_RTL_433 = re.compile(r"[a-z]?file\d+(?!\d).*\.data", re.A)
 
 
@@ -89,9 +94,8 @@ def _tokens(text: str) -> tuple[list[float], list[float]]:
 
 def _start_time_s(text: str) -> float | None:
     """Only from names that are known to be in UTC."""
-    match = _UTC_TIME.search(text)
-    try:
-        stamp = datetime.strptime(match[1] or match[2], "%Y%m%d_%H%M%S") if match else None
-    except ValueError:
-        return None
-    return stamp.replace(tzinfo=UTC).timestamp() if stamp else None
+    for pattern, layout in _UTC_TIMES.items():
+        if match := re.search(pattern, text, re.A):
+            with suppress(ValueError):
+                return datetime.strptime(match[1], layout).replace(tzinfo=UTC).timestamp()
+    return None

@@ -197,8 +197,9 @@ def find_recordings(paths: Iterable[str | Path]) -> list[Path]:
     found: dict[str, Path] = {}
     for path in map(Path, paths):
         for file in _in_folder(path) if os.path.isdir(path) else [path]:  # noqa: PTH112 (never raises)
-            key = os.path.realpath(sigmf.meta_for(file) or file)
-            if key not in found or plain_name(found[key].name).suffix == sigmf.META:
+            samples = sigmf.described_by(file) or file
+            # A recording goes by its samples' name, unless its metadata can be found only by its own.
+            if (key := os.path.realpath(samples)) not in found or (file == samples) == bool(sigmf.meta_for(samples)):
                 found[key] = file
     return list(found.values())
 

@@ -78,10 +78,15 @@ def meta_for(path: Path) -> Path | None:
     with suppress(OSError, ValueError):  # then it is no pair, and opening it will say what is wrong
         if suffix == DATA:
             return sibling(path, META)
-        for meta_path in filter(Path.is_file, sidecar_paths(path)):
-            with reading(str(meta_path)):
-                if dataset_path(meta_path, read_meta(partial(open_data, meta_path))) == path:
-                    return meta_path
+        return next((meta_path for meta_path in sidecar_paths(path) if described_by(meta_path) == path), None)
+    return None
+
+
+def described_by(path: Path) -> Path | None:
+    """The file of samples that `path` describes, if it is sound metadata."""
+    with suppress(InputError), reading(str(path)):
+        if plain_name(path.name).suffix == META:
+            return dataset_path(path, read_meta(partial(open_data, path)))
     return None
 
 
@@ -194,6 +199,8 @@ def _layout(
     if n_channels > MAX_CHANNELS:
         raise InputError(f"core:num_channels is {n_channels}, over the limit of {MAX_CHANNELS}")
     captures = sorted(meta["captures"], key=lambda capture: _index(capture, "sample_start") or 0) or [{}]
+    if len({str(capture["sdrangel:sample_rate"]) for capture in captures if "sdrangel:sample_rate" in capture}) > 1:
+        raise InputError("its captures have different sample rates (sdrangel:sample_rate): record each on its own")
     trailing_bytes = _index(header, "trailing_bytes") or 0
     if trailing_bytes and size_bytes is None:
         raise InputError("a compressed dataset cannot have core:trailing_bytes; decompress it first")

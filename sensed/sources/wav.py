@@ -12,11 +12,13 @@ from io import BufferedIOBase
 
 from sensed.errors import InputError
 from sensed.sources.layout import Layout, Opener, Segment
+from sensed.sources.names import read_name
 
 log = logging.getLogger(__name__)
 
 MAX_CHUNKS = 256
 MAX_HEADER_CHUNK_BYTES = 65_536
+_ZONE_STEP_S = 900
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _FORMATS = {
     (_PCM, 8): "cu8",
@@ -44,7 +46,7 @@ def wav_layout(name: str, opener: Opener) -> Layout:
         if size == 0xFFFFFFFF and len(chunks.get(b"ds64", b"")) >= 16:
             (size,) = struct.unpack_from("<Q", chunks[b"ds64"], 8)
         # The stated size is right only if what follows it is nothing, or a chain of chunks that ends with the file.
-        trailing, _, stop = _walk(file, min(start + size + size % 2, end), end)
+        trailing, _, stop = _walk(file, min(start + size, end), end)
     if start + size <= end and stop == end:
         chunks = trailing | chunks
     else:
@@ -52,6 +54,12 @@ def wav_layout(name: str, opener: Opener) -> Layout:
         size = end - start
     format, rate_hz = _read_fmt(chunks[b"fmt "])
     center_hz, start_time_s = _read_auxi(chunks.get(b"auxi", b""))
+    if start_time_s is not None:  # `auxi` names no time zone, and SDRangel fills it with local time
+        named_s = read_name(name).start_time_s
+        if named_s is None:
+            log.info("%s: the start time in its header has no time zone, and is taken as UTC", name)
+        else:
+            start_time_s -= round((start_time_s - named_s) / _ZONE_STEP_S) * _ZONE_STEP_S
     return Layout(name, opener, end, format, rate_hz, start_time_s, (Segment(start, size, center_hz=center_hz),))
 
 

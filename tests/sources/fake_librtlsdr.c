@@ -179,8 +179,14 @@ int rtlsdr_read_async(dev_t_ *dev, callback_t callback, void *context, uint32_t 
     uint64_t sample = 0, overflow_at = 0, overflow = 0; /* `sample` was taken at `sample_s` */
     note(dev, "start_us", sample_s * 1e6);
     while (!dev->cancelled && twins(dev) >= n_twins) {
-        if (!access(path("stall"), F_OK)) { usleep(1000); continue; }
         double period_s = 1 / (dev->rate * speed);
+        if (!access(path("stall"), F_OK)) {
+            usleep(1000);
+            uint64_t missed = fmax(now() - sample_s, 0) / period_s;
+            sample += missed;
+            sample_s += missed * period_s;
+            continue;
+        }
         uint64_t lost = number("lose", 0), queued = (uint64_t)n_buffers * length / 2;
         if (lost) unlink(path("lose"));
         /* A slow reader gets the buffers that were queued; what came after they had filled is gone. */
