@@ -7,11 +7,11 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 from sensed.errors import InputError
 
@@ -70,26 +70,36 @@ def data_size(path: Path) -> int | None:
 
 def archive_members(path: Path) -> dict[str, int]:
     """The size of each regular file in a tar or zip archive."""
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            return {member.filename: member.file_size for member in zipped.infolist() if not member.is_dir()}
-    with tarfile.open(path) as tar:
-        return {member.name: member.size for member in tar if member.isfile()}
+    with _reading_index():
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as zipped:
+                return {member.filename: member.file_size for member in zipped.infolist() if not member.is_dir()}
+        with tarfile.open(path) as tar:
+            return {member.name: member.size for member in tar if member.isfile()}
 
 
 @contextmanager
 def open_member(path: Path, name: str) -> Iterator[BufferedIOBase]:
     """Read in place: nothing is unpacked to disk, so a member's name is never used as a path."""
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            try:
-                member = zipped.open(name)
-            except RuntimeError as error:  # encrypted, or compressed in a way that Python lacks
-                raise zipfile.BadZipFile(error) from None
-            yield cast(BufferedIOBase, member)
-    else:
-        with tarfile.open(path) as tar:
-            yield cast(BufferedIOBase, tar.extractfile(next(m for m in tar if m.name == name and m.isfile())))
+    with ExitStack() as stack:
+        member: IO[bytes] | None
+        with _reading_index():
+            if path.suffix.lower() == ".zip":
+                member = stack.enter_context(zipfile.ZipFile(path)).open(name)
+            else:
+                tar = stack.enter_context(tarfile.open(path))
+                member = tar.extractfile(next(entry for entry in tar if entry.name == name and entry.isfile()))
+        with cast(BufferedIOBase, member) as file:
+            yield file
+
+
+@contextmanager
+def _reading_index() -> Iterator[None]:
+    """Python's archive readers let all sorts of errors out of a damaged index."""
+    try:
+        yield
+    except (ValueError, LookupError, RuntimeError, OverflowError, MemoryError) as error:
+        raise OSError(f"in the archive's index: {error}") from None
 
 
 @contextmanager

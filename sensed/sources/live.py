@@ -10,6 +10,7 @@ import numpy as np
 
 from sensed.errors import InputError
 from sensed.records import Notice
+from sensed.service import unix_offset_s
 from sensed.sources.base import BLOCK_SAMPLES, IDLE_S, Block, SourceInfo
 from sensed.sources.clock import Buffer, SampleClock
 from sensed.sources.formats import decode, sample_format
@@ -61,7 +62,7 @@ class LiveSource:
         self._away = self._ended = False
         self._notices: deque[Notice] = deque(maxlen=64)
         self._told_s: dict[str, float] = {}
-        self._unix_offset_s = _unix_offset_s()
+        self._unix_offset_s = unix_offset_s()
         self._closing = threading.Event()
         for data, arrival_s in backlog or []:
             self._deliver(feed, data, arrival_s)
@@ -111,7 +112,7 @@ class LiveSource:
         return b"".join(parts), end
 
     def _unix_time_s(self, sample: int) -> float | None:
-        offset_s = _unix_offset_s()
+        offset_s = unix_offset_s()
         if abs(step_s := offset_s - self._unix_offset_s) > CLOCK_STEP_S:
             self._notify("clock_step", f"the host's clock stepped by {step_s:+.1f} s; times follow it from here on")
         self._unix_offset_s = offset_s
@@ -228,11 +229,3 @@ class LiveSource:
 
     def _notify(self, kind: str, message: str) -> None:
         self._notices.append(Notice(kind, f"{self.info.name}: {message}"))
-
-
-def _unix_offset_s() -> float:
-    """Unix time less monotonic time. A reading that the scheduler interrupted is taken again."""
-    while True:
-        before_s, unix_s = time.monotonic(), time.time()
-        if time.monotonic() - before_s < 1e-4:
-            return unix_s - before_s

@@ -49,7 +49,7 @@ def try_name(folder, data):
     for parser in (parse_hz, plan_channels):
         with suppress(InputError):
             parser(text)
-    path = folder / text.replace("/", "").replace("\0", "")
+    path = folder / (text.replace("/", "").replace("\0", "").lstrip(".") or "x")
     with suppress(OSError):  # then the missing file is what is tried
         path.write_bytes(CODES.tobytes())
     exercise(path)

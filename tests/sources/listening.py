@@ -1,7 +1,6 @@
 """Follow a live source, and run the programs that feed one."""
 
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -60,11 +59,6 @@ class Listener:
             block = self.read(1e-6).blocks[-1]
             ages_s.append(time.time() - block.time_s - len(block.iq) / self.source.info.rate_hz)
         return min(ages_s)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @contextmanager

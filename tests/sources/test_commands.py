@@ -4,7 +4,6 @@ import json
 import resource
 import signal
 import subprocess
-import sys
 import threading
 import time
 from contextlib import closing
@@ -15,26 +14,18 @@ import sigmf
 
 from sensed.cli.main import main
 from sensed.errors import RunError
+from sensed.lab.processes import SENSED, free_port, wait_for
 from sensed.sources import recorder, survey
 from sensed.sources.radio import open_radio
 from sensed.sources.recording import open_recording
 from tests.sources.fake_dongle import NO_PERMISSION
-from tests.sources.listening import TIMEOUT_S, free_port, running
+from tests.sources.listening import TIMEOUT_S, running
 from tests.sources.saved import as_iq, noise_codes, read_all, sigmf_pair
-
-SENSED = [sys.executable, "-m", "sensed"]
 
 
 def devices(capsys, *arguments):
     status = main(["devices", *arguments])
     return status, [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-
-def wait_for_samples(path):
-    deadline_s = time.monotonic() + TIMEOUT_S
-    while not (path.exists() and path.stat().st_size > 3_000_000):
-        assert time.monotonic() < deadline_s
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize(
@@ -96,12 +87,9 @@ def test_a_recording_is_valid_timed_exact_and_never_overwritten(dongles, tmp_pat
 @pytest.mark.parametrize(("signum", "status"), [(signal.SIGINT, 0), (signal.SIGKILL, -signal.SIGKILL)])
 def test_an_interrupted_recording_keeps_its_samples_and_its_gaps(signum, status, dongles, tmp_path):
     with running(*SENSED, "record", tmp_path / "x", "--duration", 60) as process:
-        wait_for_samples(tmp_path / "x.sigmf-data")
+        wait_for(lambda: any(path.stat().st_size > 3_000_000 for path in tmp_path.glob("x.sigmf-data")))
         dongles.lose(600_000)
-        deadline_s = time.monotonic() + TIMEOUT_S
-        while open_recording(tmp_path / "x.sigmf-meta").layout.segments[-1].first_sample == 0:
-            assert time.monotonic() < deadline_s
-            time.sleep(0.05)
+        wait_for(lambda: open_recording(tmp_path / "x.sigmf-meta").layout.segments[-1].first_sample)
         process.send_signal(signum)
         assert process.wait(TIMEOUT_S) == status
     source = open_recording(tmp_path / "x.sigmf-meta")

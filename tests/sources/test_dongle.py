@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from sensed.errors import InputError
+from sensed.lab.processes import wait_for
 from sensed.sources import live, usb
 from sensed.sources.radio import open_radio
 from tests.sources.fake_dongle import BUSY, E4000, NO_PERMISSION
@@ -169,9 +170,7 @@ def test_silent_loss_is_counted_and_leaves_a_gap(dongles):
 def test_a_slow_reader_loses_the_oldest_samples_counted(dongles, monkeypatch):
     monkeypatch.setattr(live, "MAX_QUEUED_S", 0.1)
     with radio() as source:
-        deadline_s = time.monotonic() + 30
-        while source.lost_samples["overrun"] < 200_000 and time.monotonic() < deadline_s:
-            time.sleep(0.01)
+        wait_for(lambda: source.lost_samples["overrun"] >= 200_000)
         heard = Listener(source).read(1e-6)
     assert 200_000 <= heard.blocks[0].first_sample <= sum(source.lost_samples.values())
 

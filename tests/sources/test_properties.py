@@ -1,5 +1,6 @@
 import json
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import sigmf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sensed.errors import InputError
 from sensed.sources.formats import FORMATS, decode, encode
 from sensed.sources.recording import open_recording, open_streams
 from sensed.sources.sigmf import SigmfWriter
@@ -102,3 +104,10 @@ def test_damaged_files_open_or_are_refused(target):
         for at in rng.integers(len(data), size=rng.integers(3)):
             data[at] = rng.integers(256)
         fuzz.attempt(target, bytes(data[: rng.integers(2 * len(data))]))
+
+
+def test_found_by_fuzzing_a_zip_member_with_no_name(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "x.sigmf.zip", "w") as zipped:
+        zipped.writestr("name", b"")
+    with pytest.raises(InputError):
+        open_recording(write(path, path.read_bytes().replace(b"name", b"\0ame")))

@@ -8,9 +8,10 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from sensed.errors import InputError
+from sensed.lab.processes import free_port
 from sensed.sources import clock, rtl_tcp
 from sensed.sources.radio import open_radio
-from tests.sources.listening import TIMEOUT_S, Listener, free_port, running
+from tests.sources.listening import TIMEOUT_S, Listener, running
 
 
 def radio(port, **how):
