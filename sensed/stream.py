@@ -41,6 +41,11 @@ class FrameRun:
     notes: Notes
     """[frame] of NOTE."""
 
+    def alone(self, receiver: str) -> "AlignedRun":
+        """As a centre would see it from one receiver, in seconds from the source's start."""
+        start_s = self.first_frame * FRAME_S
+        return AlignedRun(self.channel_hz, start_s, (receiver,), self.frames[:, None], self.notes[:, None])
+
 
 @dataclass(frozen=True)
 class AlignedRun:

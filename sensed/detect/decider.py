@@ -73,6 +73,11 @@ class Decider:
         """The input of that channel, or of all, has ended, and with it any open event."""
         return [record for hz, finder in self._finders.items() if channel_hz in (None, hz) for record in finder.flush()]
 
+    def forget(self, channel_hz: int) -> None:
+        """Drop a flushed channel that nobody watches any more."""
+        self._finders.pop(channel_hz, None)
+        self._counts.pop(channel_hz, None)
+
     def status(self) -> dict[int, ChannelStatus]:
         return {hz: status for hz, finder in self._finders.items() if (status := finder.status(dict(self._counts[hz])))}
 

@@ -25,21 +25,25 @@ class Detector:
 
     def score(self, frames: ArrayLike) -> Floats:
         """Score [batch, receivers, 256] frames whose noise has unit power. Higher means more likely occupied."""
-        frames = np.ascontiguousarray(frames, np.complex64)
-        if frames.ndim != 3 or frames.shape[2] != FRAME_SAMPLES or not 1 <= frames.shape[1] <= MAX_RECEIVERS:
-            raise InputError(f"frames must be [batch, 1 to {MAX_RECEIVERS} receivers, 256], not {list(frames.shape)}")
-        scores = np.empty(len(frames), np.float32)
-        size = max(1, self.batch_rows // max(2, frames.shape[1]))
-        for first in range(0, len(frames), size):
-            batch = frames[first : first + size]
-            if not np.isfinite(batch.view(np.float32)).all():
-                raise InputError("frames hold NaN or infinity: leave those frames out, since their state is unknown")
-            scores[first : first + size] = self.scorer(batch)
-        return scores
+        return score_in_batches(self.scorer, frames, self.batch_rows)
 
     def threshold(self, pf: float = 0.001, receivers: int = 1) -> float:
         """τ*: noise alone scores this or more with probability `pf`."""
         return self.thresholds.at(pf, receivers)
+
+
+def score_in_batches(scorer: Scorer, frames: ArrayLike, batch_rows: int) -> Floats:
+    frames = np.ascontiguousarray(frames, np.complex64)
+    if frames.ndim != 3 or frames.shape[2] != FRAME_SAMPLES or not 1 <= frames.shape[1] <= MAX_RECEIVERS:
+        raise InputError(f"frames must be [batch, 1 to {MAX_RECEIVERS} receivers, 256], not {list(frames.shape)}")
+    scores = np.empty(len(frames), np.float32)
+    size = max(1, batch_rows // max(2, frames.shape[1]))
+    for first in range(0, len(frames), size):
+        batch = frames[first : first + size]
+        if not np.isfinite(batch.view(np.float32)).all():
+            raise InputError("frames hold NaN or infinity: leave those frames out, since their state is unknown")
+        scores[first : first + size] = scorer(batch)
+    return scores
 
 
 def onnx_scorer(graph: bytes) -> Scorer:

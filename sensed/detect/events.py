@@ -61,11 +61,10 @@ class EventFinder:
         if self._state is None:
             return None
         sensitivity_db, notice_s = self._criteria[1].reach if self._criteria and self._receivers else (None, np.inf)
-        if self._tally and not self._so_far:
-            self._so_far = self._tally.describe(self._end)
-        open_event = (
-            self._tally and self._so_far and replace(self._so_far, duration_s=self._tally.duration_s(self._end))
-        )
+        open_event = None
+        if self._tally:
+            self._so_far = self._so_far or self._tally.describe(self._end)
+            open_event = replace(self._so_far, duration_s=self._tally.duration_s(self._end))
         return ChannelStatus(
             self._channel_hz,
             self._state.state,
@@ -106,13 +105,12 @@ class EventFinder:
             if found:
                 self._tally, self._end = self._tally or Tally(self._channel_hz, evidence, found[0]), found[1]
                 self._set_state("occupied", self._tally.start_s)
-        # The evidence forgets, so a long event is counted as it goes; a young one's description is still changing.
-        if self._tally and self._end - self._tally.counted >= min(
-            _DESCRIBE_FRAMES, 3 * (self._tally.counted - self._tally.onset)
-        ):
-            self._so_far = (
-                self._tally.describe(self._end) if self._end - self._tally.counted >= _DESCRIBE_FRAMES else None
-            )
+        if self._tally:
+            uncounted = self._end - self._tally.counted
+            if uncounted >= _DESCRIBE_FRAMES:  # the evidence forgets, so a long event is counted as it goes
+                self._so_far = self._tally.describe(self._end)
+            elif uncounted >= 3 * (self._tally.counted - self._tally.onset):  # a young one's description is stale
+                self._so_far = None
         self._decided, self._decided_until_s = now, evidence.time_s(now - 1) + FRAME_S
 
     def _criteria_at(self, frame: int) -> Criteria:

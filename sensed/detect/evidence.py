@@ -24,16 +24,16 @@ Indices = NDArray[np.intp]
 
 
 class Evidence:
-    """Frames are numbered from 0 and gaps take no numbers. Each receiver has a column, which is zero while it is away."""
+    """Frames are numbered from 0 and gaps take no numbers. Each receiver has a column, zero while it is away."""
 
     def __init__(self) -> None:
         self.ids: list[str] = []
         self.end = 0
         self._base = 0
-        self._band_sums = np.zeros((_ROWS + 1, 0, BANDS))
+        self._band_sums: Floats = np.zeros((_ROWS + 1, 0, BANDS))
         self._score_sums = np.zeros(_ROWS + 1)
-        self._cells = np.zeros((_ROWS, 0, CELLS), np.float32)
-        self._notes = np.zeros((_ROWS, 0, len(NOTE)), np.float32)
+        self._cells: Floats = np.zeros((_ROWS, 0, CELLS), np.float32)
+        self._notes: Floats = np.zeros((_ROWS, 0, len(_NOTE_VALUES)), np.float32)
         self._times_s = np.zeros(_ROWS)
 
     def append(self, run: AlignedRun, times_s: Floats, score_sigmas: Floats) -> None:
@@ -99,7 +99,7 @@ class Evidence:
 
 
 def _as_values(notes: Notes) -> Floats:
-    values = np.empty((*notes.shape, len(NOTE)), np.float32)
+    values = np.empty((*notes.shape, len(_NOTE_VALUES)), np.float32)
     for number, name in enumerate(_NOTE_VALUES):
         values[..., number] = notes[name]
     np.maximum(values[..., SPREAD], 1, out=values[..., SPREAD])

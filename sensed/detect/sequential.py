@@ -185,7 +185,8 @@ class Criteria:
         mix = (series.weights / self._following[0].kept[:, series.template])[:, None] * (
             TEMPLATES[:, series.template] - trust / BANDS
         )
-        return np.diff(sums.reshape(len(sums), -1) @ mix.ravel())
+        totals: Floats = sums.reshape(len(sums), -1) @ mix.ravel()
+        return totals[1:] - totals[:-1]
 
     @staticmethod
     def _strength(series: _Series, mean: float) -> float:

@@ -32,9 +32,12 @@ class Site(Stored):
     center_hz: float
     channels: dict[int, SiteChannel]
 
+    def tuned_to(self, rate_hz: float, center_hz: float) -> bool:
+        return max(abs(rate_hz - self.rate_hz), abs(center_hz - self.center_hz)) <= 1
+
     def spectrum(self, channel_hz: int, rate_hz: float, center_hz: float) -> Floats | None:
         """The noise's shape, if it was measured with this tuning: another tuning has other spurs."""
-        if channel_hz not in self.channels or max(abs(rate_hz - self.rate_hz), abs(center_hz - self.center_hz)) > 1:
+        if channel_hz not in self.channels or not self.tuned_to(rate_hz, center_hz):
             return None
         return np.asarray(10 ** (np.array(self.channels[channel_hz].spectrum_db) / 10))
 

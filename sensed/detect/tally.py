@@ -39,7 +39,7 @@ class _Seen:
         return float(np.asarray(self.notes)[value]) / self.frames
 
     def signal(self) -> tuple[float, Floats]:
-        """How many sigmas the likeliest span of cells stands out by, and the excess of the cells that hold signal."""
+        """By how many sigmas the likeliest span of cells stands out, and the excess of the cells with signal."""
         excess = self.cells / self.frames
         variance = CELLS / FRAME_SAMPLES / self.frames + 0.01**2
         common = (self.mean(SPREAD) - 1) / FRAME_SAMPLES / self.frames + self.mean(LEVEL_WANDER) ** 2
@@ -79,7 +79,7 @@ class Tally:
                 seen = self._seen[receiver]
                 snr_db = 10 * math.log10(seen.power(signal))
                 level_dbfs = snr_db + seen.mean(FLOOR_DBFS)
-                heard.append(Heard(receiver, round(snr_db, 1), round(level_dbfs, 1), seen.mean(OVERLOAD) > 0))
+                heard.append(Heard(receiver, round(snr_db, 1) + 0.0, round(level_dbfs, 1), seen.mean(OVERLOAD) > 0))
         heard.sort(key=lambda one: (-one.snr_db, one.id))
         return Event(
             self._channel_hz,

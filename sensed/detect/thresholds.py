@@ -10,6 +10,8 @@ from sensed.detect.stored import Stored
 from sensed.errors import InputError
 from sensed.stream import MAX_RECEIVERS, Floats
 
+FEWEST_EXCEEDING = 20
+"""Frames of noise above a threshold, for it to count as measured: its Pf is then known to about a fifth."""
 HIGHEST_PF = 0.5
 MEASURED_PF = (0.999, 0.99, 0.9, 0.7, 0.5, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 

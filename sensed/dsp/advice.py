@@ -35,6 +35,10 @@ class Advice:
         message = f"Low gain: the noise spans only {noise_codes:.1f} ADC codes, which costs sensitivity. Raise --gain."
         self._seldom("low_gain", now_s, message)
 
+    def other_tuning(self) -> None:
+        message = "The stored calibration is for other channels or another tuning, so its noise model is not used."
+        self._notices.append(Notice("calibration_unused", f"{message} Run `sensed calibrate` with these settings."))
+
     def spurs(self, channel_hz: int, spurs_hz: tuple[float, ...]) -> None:
         if spurs_hz:
             listed = ", ".join(format_hz(round(hz, -2)) for hz in spurs_hz)
@@ -48,8 +52,9 @@ class Advice:
         else:
             kind = "floor_high"
             message = (
-                f"The whole capture rose by {change.step_db:.0f} dB and stays there: a jammer, or an amplifier switched on."
-                " The channel reads occupied until it ends. If this is the new floor, send the receiver SIGHUP."
+                f"The whole capture rose by {change.step_db:.0f} dB and stays there: a jammer, or an amplifier"
+                " switched on. The channel reads occupied until it ends. If this is the new floor, send the receiver"
+                " SIGHUP."
             )
         self._notices.append(Notice(kind, message, channel_hz))
 

@@ -1,14 +1,16 @@
 """The capture around the channels: its floor, and which of its signals can leak into which channel."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
 from sensed.dsp.bands import BAND_HZ, BANDS
+from sensed.dsp.channeliser import Slice
 from sensed.stream import CHANNEL_RATE_HZ, Flags, Floats
 
 _HALF_HZ = CHANNEL_RATE_HZ / 2
-_RECENT_BLOCKS = 96
+_RECENT_BLOCKS, _BLANKED_BLOCKS = 96, 1000
 _PASSBAND = 0.42
 """Of the rate, either side of the centre. Beyond it a radio's own filter shapes the noise."""
 # The most that a signal can put into another channel, as shares of its own power.
@@ -32,7 +34,7 @@ class CaptureView:
         passband = np.abs(band_centres_hz) < 2 * _PASSBAND * self._edges[-1]
         self.outside: Flags = (np.abs(self._from_channel) > _HALF_HZ + BAND_HZ) & passband & ~self._dc
         """[channel, band] that show the floor of the rest of the capture."""
-        self._watched = ~self._beyond.all(0)
+        self._watched: Flags = np.asarray(~self._beyond.all(0))
         self._zones = np.where(self._watched, offsets_hz[np.abs(self._from_channel).argmin(0)], band_centres_hz)
         self._history: deque[Floats] = deque(maxlen=_RECENT_BLOCKS)
         self._levels: deque[Floats] = deque(maxlen=20)
@@ -41,9 +43,14 @@ class CaptureView:
         self.unwatched_hz: list[float] = []
         """Offsets of strong signals that no channel covers, each once, for the caller to take."""
 
-    def settle(self, powers: Floats) -> None:
-        self._levels.clear()
-        self._set_levels(powers)
+    def settle(self, slices: Sequence[Slice]) -> None:
+        self._set_levels(np.array([piece.capture_power for piece in slices]))
+        self._set_blanked(sum(piece.blanked for piece in slices) / len(slices))
+
+    def _set_blanked(self, share: float) -> None:
+        self._blanked = share
+        self.blanker_wander = round(share / 3, 3)
+        """The least wander to allow for: the floor rises by three of these when a strong signal blinds the blanker."""
 
     def _set_levels(self, powers: Floats) -> None:
         self.level = np.partition(powers, len(powers) // 5, axis=0)[len(powers) // 5].astype(float) + 1e-36
@@ -53,9 +60,10 @@ class CaptureView:
         self._typical = float(np.median(floor))
         self._floor = np.where(self._dc, floor, np.minimum(floor, 4 * self._typical))
 
-    def update(self, powers: list[Floats]) -> None:
-        self._history.extend(powers)
-        self._blocks += len(powers)
+    def update(self, slices: Sequence[Slice]) -> None:
+        self._history.extend(piece.capture_power for piece in slices)
+        self._set_blanked(self._blanked + sum(piece.blanked - self._blanked for piece in slices) / _BLANKED_BLOCKS)
+        self._blocks += len(slices)
         if self._blocks >= _RECENT_BLOCKS // 2:
             self._blocks = 0
             self._set_levels(np.array(self._history))

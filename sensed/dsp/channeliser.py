@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import fft
 
+from sensed.dsp.blanker import Blanker
 from sensed.errors import InputError
 from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
@@ -30,6 +31,8 @@ class Slice:
     capture_power: Floats
     """Power in each band of the capture, from its lowest frequency up."""
     overload: bool
+    blanked: float
+    """See `Blanker.process`."""
 
 
 class Channeliser:
@@ -38,9 +41,12 @@ class Channeliser:
     Frames lie on a grid that starts at sample 0. `process` takes unbroken samples; call `flush` before a jump.
     """
 
-    def __init__(self, rate_hz: float, offsets_hz: Sequence[float], band_hz: float) -> None:
+    def __init__(
+        self, rate_hz: float, offsets_hz: Sequence[float], band_hz: float, blanker: Blanker | None = None
+    ) -> None:
         if rate_hz < CHANNEL_RATE_HZ:
             raise InputError(f"a rate of {rate_hz:g} S/s is less than one channel: sensed needs 200k or more")
+        self._blanker = blanker
         self._ratio = (Fraction(rate_hz) / CHANNEL_RATE_HZ).limit_denominator(10**6)
         self._n_out = _output_size(self._ratio)
         self._n_in = round(self._n_out * self._ratio)
@@ -123,11 +129,11 @@ class Channeliser:
         return slices
 
     def _transform(self, windows: Samples, starts: list[int], end_frame: int | None) -> list[Slice]:
-        overloads = [_clips(window.view(np.float32)) for window in windows]
+        states = [self._inspect(window) for window in windows]
         windows[:, : len(self._fade_in)] *= self._fade_in
         windows[:, -len(self._fade_out) :] *= self._fade_out
         slices = []
-        for spectrum, start, overload in zip(fft.fft(windows, overwrite_x=True), starts, overloads, strict=True):
+        for spectrum, start, state in zip(fft.fft(windows, overwrite_x=True), starts, states, strict=True):
             late = (
                 (self._next_frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._ratio.numerator % self._ratio.denominator
             )
@@ -142,9 +148,16 @@ class Channeliser:
             samples = fft.ifft(folded, overwrite_x=True)[:, _MARGIN_SAMPLES : _MARGIN_SAMPLES + BLOCK_SAMPLES]
             frames = (samples * mixer.astype(np.complex64)[:, None]).reshape(-1, BLOCK_FRAMES, FRAME_SAMPLES)
             count = BLOCK_FRAMES if end_frame is None else end_frame - self._next_frame
-            slices.append(Slice(self._next_frame, frames[:, :count], self._capture_power(spectrum), overload))
+            slices.append(Slice(self._next_frame, frames[:, :count], self._capture_power(spectrum), *state))
             self._next_frame += BLOCK_FRAMES
         return slices
+
+    def _inspect(self, window: Samples) -> tuple[bool, float]:
+        """Whether the ADC was at its limit for more than a stray impulse, and what the blanker then removed."""
+        values = window.view(np.float32)
+        peak = float(max(values.max(), -values.min()))
+        clipped = np.count_nonzero(np.abs(values) >= _FULL_SCALE[0]) if _FULL_SCALE[0] <= peak <= _FULL_SCALE[1] else 0
+        return bool(clipped > 0.002 * len(values)), self._blanker.process(window, peak) if self._blanker else 0.0
 
     def _delay(self, late: int) -> Samples:
         """The filter, for a window that should have begun `late` / denominator of a sample after it did."""
@@ -167,10 +180,3 @@ def _output_size(ratio: Fraction) -> int:
     return int(
         min(exact, key=lambda size: sum(fft.next_fast_len(n, real=True) != n for n in (size, round(size * ratio))))
     )
-
-
-def _clips(values: Floats) -> bool:
-    """Whether the ADC was at its limit for more than a stray impulse."""
-    if not _FULL_SCALE[0] <= max(values.max(), -values.min()) <= _FULL_SCALE[1]:
-        return False
-    return bool(np.count_nonzero(np.abs(values) >= _FULL_SCALE[0]) > 0.002 * len(values))

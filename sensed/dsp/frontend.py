@@ -10,6 +10,7 @@ from sensed.detect.site import Site
 from sensed.dsp import whitening
 from sensed.dsp.advice import Advice
 from sensed.dsp.bands import BAND_HZ, BANDS, cell_power
+from sensed.dsp.blanker import LOWEST_RATE_HZ, Blanker
 from sensed.dsp.capture import CaptureView
 from sensed.dsp.channeliser import BLOCK_FRAMES, Channeliser, Slice
 from sensed.dsp.cleaning import DcRemover, tame_impulses
@@ -53,8 +54,11 @@ class Frontend:
         code_step: float | None = None,
         spurs_hz: Sequence[float] = (),
         site: Site | None = None,
+        known_quiet: bool = False,
+        blank: bool = True,
     ) -> None:
-        self._channeliser = Channeliser(rate_hz, [hz - center_hz for hz in channels_hz], BAND_HZ)
+        blanker = Blanker(rate_hz, code_step) if blank and rate_hz >= LOWEST_RATE_HZ else None
+        self._channeliser = Channeliser(rate_hz, [hz - center_hz for hz in channels_hz], BAND_HZ, blanker)
         for hz in channels_hz:
             if abs(hz - center_hz) + _HALF_HZ > rate_hz / 2 + 1:
                 low, high = (format_hz(center_hz + side * (rate_hz / 2 - _HALF_HZ)) for side in (-1, 1))
@@ -71,17 +75,20 @@ class Frontend:
             NoiseModel(
                 [spur - hz for spur in spurs_hz if abs(spur - hz) <= _HALF_HZ],
                 site.spectrum(hz, rate_hz, center_hz) if site else None,
+                known_quiet,
             )
             for hz in channels_hz
         ]
         self._advice = Advice()
+        if site and all(site.spectrum(hz, rate_hz, center_hz) is None for hz in channels_hz):
+            self._advice.other_tuning()
         self._status: dict[int, NoiseStatus] = {}
         self._next_sample = 0
         self._held: list[list[Slice]] | None = [[]]
         """Until the noise is known: the slices of each unbroken segment."""
         self._tail: tuple[int, Samples, Notes] | None = None
         """The next frame's index, the last two frames, and the notes of the last, which has yet to be whitened."""
-        self._stretch: list[tuple[Samples, Samples, Floats, bool]] = []
+        self._stretch: list[tuple[Samples, Samples, Slice]] = []
         self._recent: deque[Samples] = deque(maxlen=RELEARN_STRETCHES)
         self._stretches = 0
 
@@ -172,7 +179,7 @@ class Frontend:
         unclipped = [piece for piece in slices if not piece.overload]
         usable = unclipped if len(unclipped) >= max(2, len(slices) // 10) else slices
         frames, powers = self._cleaned(usable), np.array([piece.capture_power for piece in usable])
-        self._capture.settle(powers)
+        self._capture.settle(usable)
         by_frame = np.repeat(powers, [piece.frames.shape[1] for piece in usable], axis=0)
         for channel, (model, outside) in enumerate(zip(self._models, self._capture.outside, strict=True)):
             model.settle(frames[channel], by_frame[:, outside], self._capture.level[outside])
@@ -217,7 +224,7 @@ class Frontend:
         white = whitening.whiten(frames, responses)
         for number, piece in enumerate(slices):
             span = np.s_[:, number * BLOCK_FRAMES : (number + 1) * BLOCK_FRAMES]
-            self._stretch.append((new[span], white[span], piece.capture_power, piece.overload))
+            self._stretch.append((new[span], white[span], piece))
         if self._tail is None:
             # A spur rings where the samples begin or end, so the outermost frame takes its neighbour's samples.
             white[:, :2] = white[:, 2:3]
@@ -237,7 +244,10 @@ class Frontend:
         return [FrameRun(hz, first_frame, frames[n], notes[n]) for n, hz in enumerate(self._channels_hz)]
 
     def _notes(self, slices: list[Slice], count: int) -> Notes:
-        rows = [(m.floor_dbfs, m.wander.level, m.wander.band, m.wander.spread, 0, 0, 0) for m in self._models]
+        rows = [
+            (m.floor_dbfs, max(m.wander.level, self._capture.blanker_wander), m.wander.band, m.wander.spread, 0, 0, 0)
+            for m in self._models
+        ]
         notes = np.repeat(np.array(rows, NOTE)[:, None], count, axis=1)
         floors = np.array([model.floor for model in self._models])
         for number, piece in enumerate(slices):
@@ -251,19 +261,20 @@ class Frontend:
         return notes
 
     def _learn(self) -> None:
-        raw, white, powers, overloads = zip(*self._stretch, strict=True)
+        raw, white, slices = zip(*self._stretch, strict=True)
         self._stretch = []
-        self._capture.update([power for power, clipped in zip(powers, overloads, strict=True) if not clipped])
+        self._capture.update([piece for piece in slices if not piece.overload])
         for remover in self._dc.values():
             remover.learn()
         frames = np.concatenate(raw, axis=1)
         if frames.shape[1] < STRETCH_FRAMES:
             return
         self._recent.append(frames)
+        overload = any(piece.overload for piece in slices)
         excess = cell_power(np.concatenate(white, axis=1), BANDS) - 1
         for n, (hz, model) in enumerate(zip(self._channels_hz, self._models, strict=True)):
             level = self._capture.level[self._capture.outside[n]]
-            self._advice.floor(hz, model.update(excess[n], frames[n], level, any(overloads)))
+            self._advice.floor(hz, model.update(excess[n], frames[n], level, overload))
             if model.wants_survey:
                 self._advice.floor(hz, model.settle(np.concatenate([old[n] for old in self._recent]), None, level))
         self._stretches += 1

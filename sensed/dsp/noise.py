@@ -20,6 +20,7 @@ RELEARN_STRETCHES = 20
 _QUIET_SIGMAS = 3.5
 _SLOW_STRETCHES = 8
 _FLOOR_STRETCHES, _SHAPE_STRETCHES = 32, 10 * STRETCHES_PER_S
+_STRONGEST_SPUR = 10 ** (9.8 / 10)
 _HIGHEST_STEP = 10 ** (9.7 / 10)
 _LINGERING_POWER, _LINGERING_S = 10 ** (-12 / 10), 60
 """An excess this weak that lasts this long becomes noise, or one small change would hold the channel for months."""
@@ -41,8 +42,12 @@ def _db(ratio: float) -> float:
 
 
 class NoiseModel:
-    def __init__(self, listed_spurs_hz: Sequence[float], calibrated: Floats | None) -> None:
-        """Spurs are offsets from the channel's centre; `calibrated` is a spectrum of this receiver's noise."""
+    def __init__(self, listed_spurs_hz: Sequence[float], calibrated: Floats | None, known_quiet: bool) -> None:
+        """Spurs are offsets from the channel's centre; `calibrated` is a spectrum of this receiver's noise.
+
+        Where the channel is `known_quiet`, every steady line is a spur.
+        """
+        self._strongest_spur = math.inf if known_quiet else _STRONGEST_SPUR
         self._notches = np.ones(BINS)
         self._notches[[round(hz / BIN_HZ + BINS / 2) % BINS for hz in listed_spurs_hz]] = _LISTED_NOTCH
         self._expected = np.ones(BINS)
@@ -56,7 +61,7 @@ class NoiseModel:
 
     def settle(self, frames: Samples, outside: Floats | None, capture_level: Floats) -> Change | None:
         """Start afresh from [frame, 256]; see `survey` for `outside`, and `update` for `capture_level`."""
-        found, before = survey(frames, outside, self._expected, self._notches > 1), self.floor
+        found, before = survey(frames, outside, self._expected, self._notches > 1, self._strongest_spur), self.floor
         self.spectrum, self._averages = found.spectrum, found.averages
         self.response, self.floor = whitening.design(self.spectrum, self._averages, self._notches)
         self._meter = WanderMeter()

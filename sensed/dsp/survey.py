@@ -16,7 +16,6 @@ _SHORT_FRAMES, _OPENING_FRAMES = 7, 16
 _FEWEST_QUIET_FRAMES = 4
 _STEEPEST_COLOUR = 10 ** (5 / 10)
 """A hump higher than this over the rest of the channel is a transmitter."""
-_STRONGEST_SPUR = 10 ** (9.8 / 10)
 _LINE_REACH = 6
 
 
@@ -31,12 +30,12 @@ class Survey:
     """Whether a transmitter was on throughout, so that no frame shows the noise alone."""
 
 
-def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: Flags) -> Survey:
+def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: Flags, strongest_spur: float) -> Survey:
     """Survey [frame, 256].
 
     `outside` is [frame, band] of the rest of the capture at start-up, when the first floor seen is the one to learn;
     without it, the lowest is. `expected` is the spectrum's shape from a calibration, or flat. Lines at the `excused`
-    bins are spurs whatever their strength.
+    bins are spurs whatever their strength, and other steady lines up to `strongest_spur` times the channel's noise.
     """
     bands = cell_power(frames, BANDS).astype(float) + 1e-36
     quiet = _quiet_frames(bands, _seed_frames(bands, outside))
@@ -51,7 +50,7 @@ def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: F
     relative = spectrum / expected
     smooth = whitening.background(relative)
     floor = float(np.quantile(smooth, 0.28))
-    signal = _transmitters(relative / floor, smooth / floor, seen / expected / floor, excused)
+    signal = _transmitters(relative / floor, smooth / floor, seen / expected / floor, excused, strongest_spur)
     if signal.any():
         floor = float(np.median(smooth[~signal])) if not signal.all() else floor
     return Survey(quiet, np.where(signal, floor * expected, spectrum), averages, bool(hopping or signal.any()))
@@ -104,7 +103,7 @@ def _quiet_frames(bands: Floats, seed: Flags) -> Flags:
     return quiet
 
 
-def _transmitters(spectrum: Floats, smooth: Floats, seen: Floats, excused: Flags) -> Flags:
+def _transmitters(spectrum: Floats, smooth: Floats, seen: Floats, excused: Flags, strongest_spur: float) -> Flags:
     """Bins held by a steady transmitter. The spectra are over the floor; `seen` is [segment, bin]."""
     signal = np.zeros(BINS, bool)
     raised = np.maximum(smooth, whitening.around(spectrum, 2).mean(1)) > 1.5
@@ -117,6 +116,6 @@ def _transmitters(spectrum: Floats, smooth: Floats, seen: Floats, excused: Flags
         history = seen[:, line].sum(1)
         keyed = line_power > 0.15 * BINS and history.std() > 0.6 * history.mean()
         wide = smooth[first:end].max() > _STEEPEST_COLOUR and power > max(0.1 * BINS, line_power / 0.7)
-        if wide or keyed or line_power > _STRONGEST_SPUR * BINS:
+        if wide or keyed or line_power > strongest_spur * BINS:
             signal[max(0, first - 4) : end + 4] = True
     return signal

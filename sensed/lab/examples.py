@@ -12,8 +12,9 @@ _GROUP = 8
 
 # Share of the examples, and the SNR near which one receiver in Gaussian noise begins to find that kind.
 _TRANSMITTERS = {
-    "paper": (0.30, -8.5),
-    "lora7": (0.09, -6.5),
+    "paper": (0.29, -8.5),
+    "white": (0.02, -1.0),
+    "lora7": (0.08, -6.5),
     "lora8": (0.04, -7.5),
     "lora9": (0.03, -8.5),
     "lora10": (0.03, -9.5),
@@ -79,19 +80,23 @@ def _field_group(rng: np.random.Generator, receivers: int) -> tuple[Samples, Flo
     if rng.random() < (0.65 if kind == "paper" else 0.25):
         beta = float(rng.choice([0.5, 1.0, np.exp(rng.uniform(np.log(0.27), np.log(2)))], p=[0.25, 0.2, 0.55]))
     frames = signals.noise(rng, shape, beta)
+    if beta == 2 and rng.random() < 0.4:  # before the impulses, or each notch would ring like a tone
+        frames = _coloured(rng, frames)
     if beta == 2 and rng.random() < 0.25:
         frames *= _impulse_envelope(rng, shape)
-    if beta == 2 and rng.random() < 0.4:
-        frames = _coloured(rng, frames)
 
     peak_gain_db = np.interp(beta, [0.27, 0.5, 0.7, 1, 1.4, 2], [17, 10, 5.5, 2.2, 0.2, 0])
     limit_db = _TRANSMITTERS[kind][1] - peak_gain_db - 6.5 * np.log10(receivers)
     snr_db = limit_db + rng.normal(0.5, 2.5, (_GROUP, 1, 1))
     snr_db = np.where(
-        rng.random(snr_db.shape) < 0.12, limit_db + (50 - limit_db) * rng.random(snr_db.shape) ** 2, snr_db
+        rng.random(snr_db.shape) < (0.7 if kind == "white" else 0.16),
+        limit_db + (50 - limit_db) * rng.random(snr_db.shape) ** 2,
+        snr_db,
     )
     if kind == "paper":
         received = faded(rng, signals.waveform("qpsk", rng, symbols=512), _GROUP, receivers, snr_db)
+    elif kind == "white":  # wider than the channel, and different at each receiver
+        received = signals.gaussian_noise(rng, (_GROUP, *shape[1:])) * _amplitude(snr_db)
     else:
         received = _received(rng, kind, receivers, snr_db)
     # Lower odds of a signal in peaky noise lower its scores, so that one threshold holds for every β.
@@ -103,6 +108,11 @@ def _field_group(rng: np.random.Generator, receivers: int) -> tuple[Samples, Flo
         codes = np.clip(np.rint(frames.view(np.float32) / step), -128, 127)
         frames = (codes * step / np.sqrt(1 + step**2 / 6, dtype=np.float32)).view(np.complex64)
     floor_error_db = rng.choice([0.05, 0.15, 0.4], p=[0.45, 0.4, 0.15]) * rng.standard_normal((*shape[:2], 1))
+    if rng.random() < 0.03:  # a receiver has gone dead, or its floor has just fallen
+        fallen = rng.random(floor_error_db.shape) < rng.choice([0.3, 1])
+        fallen[np.arange(occupied), np.abs(received[:occupied]).sum(2).argmax(1)] = False
+        fallen[:occupied] &= snr_db[:occupied] > -3
+        floor_error_db = np.where(fallen, rng.choice([-np.inf, -20, -3]), floor_error_db)
     labels = (np.arange(len(frames)) < occupied).astype(np.float32)
     return np.asarray(frames * _amplitude(floor_error_db), np.complex64), labels
 
@@ -142,7 +152,7 @@ def _received(rng: np.random.Generator, kind: str, receivers: int, snr_db: Float
     gains /= np.sqrt(np.mean(np.abs(gains) ** 2, axis=1, keepdims=True))
 
     edge = rng.integers(48, FRAME_SAMPLES - 48, (_GROUP, 1, 1))
-    on = ((_SAMPLE >= edge) ^ (rng.random(edge.shape) < 0.5)) | (rng.random(edge.shape) > 0.12)
+    on = ((edge <= _SAMPLE) ^ (rng.random(edge.shape) < 0.5)) | (rng.random(edge.shape) > 0.12)
     return np.asarray(clean * on * gains * _amplitude(snr_db) / np.sqrt(on.mean(-1, keepdims=True)), np.complex64)
 
 

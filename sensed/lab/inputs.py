@@ -96,7 +96,7 @@ class FieldInputs(nn.Module):
     def _cooperate(self, coefficients: Tensor, identity: Tensor, root_count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each pool's excess power and coherence, and weights [batch, 2, receiver] that align the receivers' phases.
 
-        A Hermitian matrix is held as its real part, which is symmetric, plus its imaginary part, which is antisymmetric.
+        A Hermitian matrix is held as its symmetric real part plus its antisymmetric imaginary part.
         """
         receivers = coefficients.shape[1]
         by_row = coefficients.permute(0, 3, 1, 2).reshape(-1, receivers, 2 * STEPS)

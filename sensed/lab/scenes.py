@@ -81,7 +81,9 @@ class Scene:
         for first in range(0, self.samples, _BLOCK_SAMPLES):
             count = min(_BLOCK_SAMPLES, self.samples - first)
             iq = self._noise(rng, first, count)
-            edges = np.clip(np.rint((spans + [-_FILTER_S, _FILTER_S]) * self.rate_hz) - first, 0, count).astype(int)
+            edges = np.clip(np.rint(np.add(spans, [-_FILTER_S, _FILTER_S]) * self.rate_hz) - first, 0, count).astype(
+                int
+            )
             heard = np.flatnonzero(edges[:, 1] > edges[:, 0]).tolist()
             on_air = {index: on_air.get(index) or self._received(index, receiver, radio) for index in heard}
             for index, render in on_air.items():

@@ -28,6 +28,12 @@ PAPER_ROLLOFF = 0.35
 _PULSE_SYMBOLS, _PULSE_STEPS = 8, 256
 
 
+def check_kind(kind: str) -> str:
+    if kind not in KINDS:
+        raise InputError(f"unknown signal {kind!r}: choose from {', '.join(KINDS)}")
+    return kind
+
+
 def default_bandwidth_hz(kind: str) -> float:
     return _DEFAULT_BANDWIDTH_HZ.get(kind, 125e3)
 
@@ -42,8 +48,7 @@ def rotation(cycles: Floats) -> Samples:
 
 def waveform(kind: str, rng: np.random.Generator, bandwidth_hz: float | None = None, symbols: int = 4096) -> Waveform:
     """A transmitter whose random data repeats after `symbols`."""
-    if kind not in KINDS:
-        raise InputError(f"unknown signal {kind!r}: choose from {', '.join(KINDS)}")
+    check_kind(kind)
     width_hz = default_bandwidth_hz(kind) if bandwidth_hz is None else bandwidth_hz
     if kind in LORA_KINDS:
         chips = 2 ** int(kind.removeprefix("lora"))

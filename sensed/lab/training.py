@@ -38,7 +38,7 @@ class Recipe:
 
 
 RECIPES = {
-    "bcam": Recipe(examples.field_batch, 7_680_000, 256, 4e-3, label_smoothing=0, annealed=True, batch_rows=256),
+    "bcam": Recipe(examples.field_batch, 5_120_000, 256, 4e-3, label_smoothing=0, annealed=True, batch_rows=256),
     # 40 epochs of the paper's 15,400 training examples.
     "bcam-paper": Recipe(examples.paper_batch, 616_000, 64, 8e-4, label_smoothing=0.1, annealed=False, batch_rows=8),
 }
@@ -62,6 +62,8 @@ def train(
     steps = max(1, recipe.examples // recipe.batch)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(seed)
+    if device.type == "cpu" and name == "bcam":
+        torch.set_num_threads(1)  # its layers are too small to share, and one thread repeats exactly
     network = BcamNet(CONFIGS[name]).to(device)
     optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate)
 
@@ -156,7 +158,7 @@ def export(network: BcamNet, path: Path, recipe: Recipe, seed: int) -> Path:
     Manifest(
         name=path.stem,
         sha256=hashlib.sha256(graph.getvalue()).hexdigest(),
-        inputs="frames: float32 [batch, 1 to 16 receivers, 256 samples, I and Q] at 200 kS/s, white noise of unit power",
+        inputs="frames: float32 [batch, 1 to 16 receivers, 256 samples, I and Q] at 200 kS/s, noise of unit power",
         output="score: float32 [batch], the logit of occupied minus that of vacant",
         parameters=sum(weights.numel() for weights in network.parameters()),
         batch_rows=recipe.batch_rows,

@@ -15,7 +15,9 @@ def plan_outcome(packets, channels_hz=CHANNELS_HZ, **scene):
 
 
 def counted(outcome):
-    return [event.channel_hz for event in sorted(outcome.events, key=lambda e: e.start_s) if event.leakage_from_hz is None]
+    return [
+        event.channel_hz for event in sorted(outcome.events, key=lambda e: e.start_s) if event.leakage_from_hz is None
+    ]
 
 
 def test_a_band_limited_packet_stays_in_its_channel_and_a_weak_one_is_found_in_each():
@@ -42,7 +44,9 @@ def test_a_strong_dirty_packet_is_one_event_and_the_rest_is_leakage(kind, noise_
     assert counted(outcome) == sent_hz
     leaks = [event for event in outcome.events if event.leakage_from_hz is not None]
     assert {-hz for hz in sent_hz} <= {event.channel_hz for event in leaks}
-    assert all(event.leakage_from_hz == pytest.approx(sent_hz[round((event.start_s - 0.55) / 0.4)], abs=1e3) for event in leaks)
+    assert all(
+        event.leakage_from_hz == pytest.approx(sent_hz[round((event.start_s - 0.55) / 0.4)], abs=1e3) for event in leaks
+    )
 
 
 @pytest.mark.parametrize("snr_db", [3, 25])

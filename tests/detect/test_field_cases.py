@@ -38,7 +38,10 @@ def test_dc_and_iq_imbalance_give_no_event(dc_codes, rate_hz, channel_hz):
 @pytest.mark.parametrize("line_db", [-15, 0, 9])
 def test_a_steady_line_is_learnt_and_listed_and_packets_beside_it_are_found(line_db):
     packets = weak_packets(0.5, 8)
-    outcome = listen(Scene(3.2, NARROW_HZ, [Packet(-1, 9, line_db, "tone", 31_300), *packets], seed=3).source(center_hz=868e6), channels_hz=[868_000_000])
+    outcome = listen(
+        Scene(3.2, NARROW_HZ, [Packet(-1, 9, line_db, "tone", 31_300), *packets], seed=3).source(center_hz=868e6),
+        channels_hz=[868_000_000],
+    )
     assert outcome.found_and_false(packets) == (8, 0)
     assert max(event.duration_s for event in outcome.events) < 0.1
     assert "868.031" in outcome.notices("spur")[0].message
@@ -56,7 +59,13 @@ def test_a_strong_steady_line_is_occupied_unless_it_is_listed(line_db):
 
 @pytest.mark.parametrize(
     ("kind", "rate_hz", "drift_db"),
-    [("tone", NARROW_HZ, 0), ("tone", NARROW_HZ, 3), ("lora9", NARROW_HZ, -3), ("noise", NARROW_HZ, 3), ("noise", WIDE_HZ, 3)],
+    [
+        ("tone", NARROW_HZ, 0),
+        ("tone", NARROW_HZ, 3),
+        ("lora9", NARROW_HZ, -3),
+        ("noise", NARROW_HZ, 3),
+        ("noise", WIDE_HZ, 3),
+    ],
 )
 def test_a_later_carrier_is_occupied_throughout_and_released_even_if_the_floor_drifted(kind, rate_hz, drift_db):
     length_s = 900 if LONG else 14
@@ -79,7 +88,9 @@ def test_a_wide_signal_that_is_on_from_the_first_sample_is_occupied(kind, rate_h
 
 
 @BOTH_RATES
-@pytest.mark.parametrize(("kind", "snr_db", "end_s"), [("lora7", -3, 0.04), ("lora7", 30, 0.7), ("lora12", 5, 1.3), ("fsk", 10, 0.3)])
+@pytest.mark.parametrize(
+    ("kind", "snr_db", "end_s"), [("lora7", -3, 0.04), ("lora7", 30, 0.7), ("lora12", 5, 1.3), ("fsk", 10, 0.3)]
+)
 def test_a_recording_that_starts_inside_a_packet_finds_it(kind, snr_db, end_s, rate_hz):
     later = weak_packets(2.5, 2)
     scene = Scene(3.2, rate_hz, [Packet(-0.01, end_s + 0.01, snr_db, kind, 5e3), *later], noise_codes=3, seed=7)
@@ -92,12 +103,16 @@ def test_a_recording_that_starts_inside_a_packet_finds_it(kind, snr_db, end_s, r
 def test_a_noise_like_burst_wider_than_the_channel_is_occupied(rate_hz, start_s):
     width_hz = min(500e3, rate_hz)
     burst = Packet(start_s, 0.4, 6 + 10 * np.log10(width_hz / 200e3), "noise", 0, width_hz)
-    assert listen(Scene(2.2, rate_hz, [burst], seed=8).source()).spans == [pytest.approx((start_s, start_s + 0.4), abs=0.004)]
+    assert listen(Scene(2.2, rate_hz, [burst], seed=8).source()).spans == [
+        pytest.approx((start_s, start_s + 0.4), abs=0.004)
+    ]
 
 
 @pytest.mark.parametrize("offset_hz", [-70e3, -30e3, 0, 30e3, 70e3])
 def test_a_tone_is_found_in_either_half_of_the_channel(offset_hz):
-    (event,) = listen(Scene(1.5, NARROW_HZ, [Packet(1.1, 0.1, -4, "tone", offset_hz)], seed=9).source(format="cs8")).events
+    (event,) = listen(
+        Scene(1.5, NARROW_HZ, [Packet(1.1, 0.1, -4, "tone", offset_hz)], seed=9).source(format="cs8")
+    ).events
     assert (event.start_s, event.duration_s) == pytest.approx((1.1, 0.1), abs=0.004)
     assert event.offset_hz == pytest.approx(offset_hz, abs=2e3)
     assert event.snr_db == pytest.approx(-4, abs=0.7)
@@ -109,7 +124,9 @@ def test_a_fall_of_the_floor_gives_no_event_and_sensitivity_returns(rate_hz, at_
     packets = weak_packets(at_s + 2, snr_db=-20 - 10)
     spur = Packet(-1, 9, -22, "tone", 55e3)  # hidden by the old floor, plain above the new one
     radios = [Radio(dc_codes=3j)]
-    outcome = listen(Scene(at_s + 3.2, rate_hz, [spur, *packets], 25, floor_db=step(at_s, -20), radios=radios, seed=10).source())
+    outcome = listen(
+        Scene(at_s + 3.2, rate_hz, [spur, *packets], 25, floor_db=step(at_s, -20), radios=radios, seed=10).source()
+    )
     assert outcome.found_and_false(packets) == (4, 0)
 
 

@@ -26,7 +26,9 @@ def paper(plan: Plan) -> list[Job]:
 
 def _paper(plan: Plan, beta: float) -> list[Measure]:
     detector, count = detector_named(plan.detector), plan.trials(5000, 200)
-    noise = paper_scores(detector.score, seeds.generator(seeds.THRESHOLDS, plan.seed, round(10 * beta)), 5 * count, None, beta, 4)
+    noise = paper_scores(
+        detector.score, seeds.generator(seeds.THRESHOLDS, plan.seed, round(10 * beta)), 5 * count, None, beta, 4
+    )
     measures = []
     for snr_db in range(-28, -7, 2):
         scores = paper_scores(detector.score, _rng(plan, 1, beta, snr_db), count, snr_db, beta, 4)
@@ -43,7 +45,9 @@ def _paper(plan: Plan, beta: float) -> list[Measure]:
 
 def thresholds(plan: Plan) -> list[Job]:
     """5, 6 and 12 receivers check the interpolation."""
-    return [partial(_thresholds, plan, beta, n) for n in (1, 2, 3, 4, 6, 8, 12, 16) for beta in (2.0, 1.6, 1.0, 0.5, 0.3)]
+    return [
+        partial(_thresholds, plan, beta, n) for n in (1, 2, 3, 4, 6, 8, 12, 16) for beta in (2.0, 1.6, 1.0, 0.5, 0.3)
+    ]
 
 
 def _thresholds(plan: Plan, beta: float, receivers: int) -> list[Measure]:

@@ -41,7 +41,9 @@ def spans(items: Iterable[Event | Packet]) -> list[Span]:
 def overlaps_s(first: Sequence[Span], second: Sequence[Span]) -> Floats:
     """[first, second]."""
     rows, columns = np.reshape(first, (-1, 1, 2)), np.reshape(second, (1, -1, 2))
-    return np.asarray(np.maximum(0, np.minimum(rows[..., 1], columns[..., 1]) - np.maximum(rows[..., 0], columns[..., 0])))
+    return np.asarray(
+        np.maximum(0, np.minimum(rows[..., 1], columns[..., 1]) - np.maximum(rows[..., 0], columns[..., 0]))
+    )
 
 
 def found_and_false(sent: Sequence[Span], reported: Sequence[Span]) -> tuple[int, int]:

@@ -1,8 +1,9 @@
 """A measured figure with its interval, and the figure that it should reach."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from scipy import special
 
@@ -19,6 +20,7 @@ class Plan:
     effort: float = 1.0
     """Scales the number of trials. The published figures use 1."""
     seed: int = 0
+    recordings: Path | None = None
 
     def trials(self, full: float, fewest: int = 1) -> int:
         return max(fewest, round(full * self.effort))
@@ -34,7 +36,7 @@ class Measure:
     trials: float | None = None
     at_least: float | None = None
     at_most: float | None = None
-    note: str = field(default="")
+    note: str = ""
 
     @property
     def met(self) -> bool | None:
@@ -49,12 +51,19 @@ Job = Callable[[], list[Measure]]
 
 
 def proportion(
-    name: str, case: Case, hits: int, trials: int, *, at_least: float | None = None, at_most: float | None = None
+    name: str,
+    case: Case,
+    hits: int,
+    trials: int,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    note: str = "",
 ) -> Measure:
     """With the Clopper–Pearson interval."""
     low = float(special.betaincinv(hits, trials - hits + 1, 0.025)) if hits else 0.0
     high = float(special.betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
-    return Measure(name, case, hits / max(trials, 1), (low, high), trials, at_least, at_most)
+    return Measure(name, case, hits / max(trials, 1), (low, high), trials, at_least, at_most, note)
 
 
 def hourly(name: str, case: Case, count: int, duration_s: float, *, at_most: float | None = None) -> Measure:

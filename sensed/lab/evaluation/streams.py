@@ -22,10 +22,12 @@ def packet_scene(plan: Plan, kind: str, snr_db: float) -> Scene:
     return Scene(duration_s, RATE_HZ, packets, seed=int(rng.integers(2**32)), radios=[_DC])
 
 
-def _found(plan: Plan, scene: Scene, case: Case, at_least: float | None, receivers: int = 1, wire_bits: int = 16) -> list[Measure]:
+def _found(
+    plan: Plan, scene: Scene, case: Case, at_least: float | None, receivers: int = 1, wire_bits: int = 16
+) -> list[Measure]:
     records = scene_records(scene, detector_named(plan.detector), receivers=receivers, wire_bits=wire_bits)
     found, false = found_and_false(spans(scene.packets), spans(events_in(records)))
-    return [replace(proportion("found", case, found, len(scene.packets), at_least=at_least), note=f"{false} false")]
+    return [proportion("found", case, found, len(scene.packets), at_least=at_least, note=f"{false} false")]
 
 
 def packets(plan: Plan) -> list[Job]:
@@ -34,7 +36,9 @@ def packets(plan: Plan) -> list[Job]:
     for kind, levels in sweeps.items():
         for snr_db in levels:
             case: Case = {"signal": kind, "snr_db": snr_db}
-            jobs.append(partial(_found, plan, packet_scene(plan, kind, snr_db), case, 0.9 if snr_db == levels[-1] else None))
+            jobs.append(
+                partial(_found, plan, packet_scene(plan, kind, snr_db), case, 0.9 if snr_db == levels[-1] else None)
+            )
     for snr_db in (-13, -12):
         case = {"signal": "lora7, 8-bit wire", "snr_db": snr_db}
         jobs.append(partial(_found, plan, packet_scene(plan, "lora7", snr_db), case, None, wire_bits=8))
@@ -81,7 +85,11 @@ def events(plan: Plan) -> list[Job]:
 def quiet_hours(plan: Plan) -> list[Job]:
     """An hour of each kind of noise at the default rate of false events."""
     quiet = Scene(plan.trials(3600, 5), RATE_HZ, noise_codes=3, radios=[_DC], seed=plan.seed + 7)
-    noises = {"Gaussian": quiet, "β 0.5": replace(quiet, beta=0.5), "100 impulses a second": replace(quiet, impulses_per_s=100)}
+    noises = {
+        "Gaussian": quiet,
+        "β 0.5": replace(quiet, beta=0.5),
+        "100 impulses a second": replace(quiet, impulses_per_s=100),
+    }
     return [partial(_false_events, plan, name, scene, 1, 0.1) for name, scene in noises.items()]
 
 
@@ -96,15 +104,23 @@ def _edges(plan: Plan, kind: str) -> list[Measure]:
     rng = seeds.generator(seeds.TESTING, plan.seed, 8)
     starts_s = 0.1 + 0.3 * np.arange(plan.trials(60, 4)) + rng.uniform(0, 0.03)
     layout_s = ((0, 0.046), (0.066, 0.046), (0.2, 0.002))
-    sent = [Packet(at + after, length, 10, kind, rng.uniform(-3e4, 3e4)) for at in starts_s for after, length in layout_s]
+    sent = [
+        Packet(at + after, length, 10, kind, rng.uniform(-3e4, 3e4)) for at in starts_s for after, length in layout_s
+    ]
     scene = Scene(starts_s[-1] + 0.4, RATE_HZ, sent, seed=plan.seed + 8, radios=[_DC])
     reported = spans(events_in(scene_records(scene, detector_named(plan.detector))))
     touching = overlaps_s(spans(sent), reported) > 0
     alone = (touching.sum(1) == 1) & (touching @ touching.sum(0) == 1)
-    errors_s = [np.abs(np.subtract(span, reported[row.argmax()])).max() for span, row in zip(spans(sent), touching, strict=True) if row.any()]
+    errors_s = [
+        np.abs(np.subtract(span, reported[row.argmax()])).max()
+        for span, row in zip(spans(sent), touching, strict=True)
+        if row.any()
+    ]
     short, case = np.arange(len(sent)) % 3 == 2, {"signal": kind}
     return [
         proportion("kept apart at 20 ms", dict(case), int(alone[~short].sum()), int((~short).sum()), at_least=1),
         proportion("2 ms bursts found", dict(case), int(alone[short].sum()), int(short.sum()), at_least=1),
-        Measure("worst edge error, ms", dict(case), 1e3 * float(max(errors_s, default=np.inf)), trials=len(sent), at_most=3),
+        Measure(
+            "worst edge error, ms", dict(case), 1e3 * float(max(errors_s, default=np.inf)), trials=len(sent), at_most=3
+        ),
     ]

@@ -1,0 +1,63 @@
+"""`sensed evaluate`: measure a detector on named scenarios, or on annotated recordings."""
+
+import json
+import logging
+import sys
+from dataclasses import asdict
+from operator import call
+from typing import Annotated
+
+from pydantic import Field
+
+from sensed.cli.progress import progress
+from sensed.settings import ParallelOptions, Positional, UserPath
+
+log = logging.getLogger(__name__)
+
+
+class Settings(ParallelOptions):
+    scenarios: Annotated[list[str], Positional]
+    """paper, thresholds, modulations, packets, events, quiet-hours, free-running, real, real-lora, blanking, rtl-433;
+    or annotated SigMF recordings, or folders of them."""
+    detector: str = "bcam"
+    """A detector's name, or the path of a model."""
+    effort: float = Field(1.0, gt=0, le=1000)
+    """Scales the number of trials; 0.05 is a quick look."""
+    seed: int = Field(0, ge=0)
+    """Seed of the simulation."""
+    recordings: UserPath | None = None
+    """Folder of real recordings with their index.json, for the real scenarios."""
+    out: UserPath | None = None
+    """Folder for each scenario's JSON and plots."""
+
+
+def main(settings: Settings) -> None:
+    from rich.console import Console
+
+    from sensed.lab.evaluation import display, jobs_for
+    from sensed.lab.evaluation.measures import Measure, Plan, detector_named
+    from sensed.outputs.lines import json_line
+    from sensed.parallel import ordered_map
+
+    detector_named(settings.detector)
+    plan = Plan(settings.detector, settings.effort, settings.seed, settings.recordings)
+    scenarios = jobs_for(settings.scenarios, plan)
+    if settings.out:
+        display.prepare(settings.out)
+    for name, jobs in scenarios.items():
+        measures: list[Measure] = []
+        with progress(name) as show:
+            for done, result in enumerate(ordered_map(call, jobs, jobs=settings.jobs, scheduler=settings.scheduler), 1):
+                measures += result
+                show(done, len(jobs), "")
+        about = {"type": "measure", "scenario": name, "detector": settings.detector}
+        records = [{**about, **asdict(measure), "met": measure.met} for measure in measures]
+        if sys.stdout.isatty():
+            Console().print(display.table(name, measures))
+        else:
+            print("".join(map(json_line, records)), end="", flush=True)
+        if settings.out:
+            (settings.out / f"{name}.json").write_text(json.dumps(records, indent=1) + "\n")
+            display.plot(name, measures, settings.out)
+        if missed := sum(measure.met is False for measure in measures):
+            log.warning("%s: %d of the figures missed their targets", name, missed)
