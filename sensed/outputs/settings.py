@@ -76,13 +76,13 @@ Time = Annotated[float, BeforeValidator(parse_time)]
 
 
 class QueryOptions(Options):
-    state_dir: list[UserPath] = []  # noqa: RUF012
+    state_dir: list[UserPath] = []
     """A centre's state folder; repeat it to merge several. Default: $XDG_STATE_HOME/sensed."""
     since: Time | None = None
     """Start, as an age (90m, 24h, 7d), an ISO time or Unix seconds. Default: 24 hours before the end."""
     until: Time | None = None
     """End, written in the same way. Default: now."""
-    channel: list[Channel] = []  # noqa: RUF012
+    channel: list[Channel] = []
     """Only this channel."""
     json: bool = False  # type: ignore[assignment]
     """JSON Lines, the default when standard output is not a terminal."""

@@ -6,41 +6,36 @@ from collections.abc import Callable
 
 from sensed.client import MAX_AGE_S, Answer
 from sensed.fusion.updates import Output, Update
-from sensed.records import ChannelStatus, Event
+from sensed.records import ChannelStatus
 
 
 class Verdicts(Output):
-    """Follows the updates for what a status alone does not say: when it last moved, and when leakage last ended."""
+    """Follows the updates for what a status alone does not say: when it last moved."""
 
     name = "verdicts"
 
     def __init__(self, latest: Callable[[], Update]) -> None:
         self._latest = latest
         self._moved: dict[int, tuple[float, float]] = {}
-        self._signal_until_s: dict[int, float] = {}
 
     def handle(self, update: Update) -> None:
-        for record in update.records:
-            if isinstance(record, Event):
-                self._signal_until_s[record.channel_hz] = record.start_s + record.duration_s
         for channel_hz, status in update.channels.items():
             if status.decided_until_s != self._moved.get(channel_hz, (None,))[0]:
                 self._moved[channel_hz] = (status.decided_until_s, time.monotonic())
-            if status.open_event:
-                self._signal_until_s[channel_hz] = status.decided_until_s
 
     def check(self, channel_hz: int, max_age_s: float = MAX_AGE_S) -> Answer:
         update = self._latest()
         status = update.channels.get(channel_hz)
         if status is None:
-            watched = ", ".join(f"{hz / 1e6:g}" for hz in sorted(update.channels))
+            watched = ", ".join(f"{hz / 1e6:.10g}" for hz in sorted(update.channels))
             others = f"the centre watches {watched} MHz" if watched else "no receiver has joined"
             return Answer(channel_hz, False, None, "unwatched", f"nobody watches this channel; {others}")
         replayed = all(name in update.receivers and update.receivers[name].replay for name in status.receivers)
         # The monotonic clock shows a stall whatever the wall clock does. The wall clock shows a backlog, but says
         # nothing about a replay, which runs on its own time.
-        stalled_s = time.monotonic() - self._moved.get(channel_hz, (0, time.monotonic()))[1]
-        age_s = max(stalled_s, 0 if replayed else time.time() - status.decided_until_s)
+        until_s, moved_s = self._moved.get(channel_hz, (None, 0.0))
+        stalled_s = time.monotonic() - moved_s if until_s == status.decided_until_s else time.time() - update.time_s
+        age_s = max(stalled_s, 0.0, 0.0 if replayed else time.time() - status.decided_until_s)
         cause, reason = self._judge(status, age_s, max_age_s)
         if replayed and status.receivers:
             reason += " (in a replayed recording)"
@@ -48,7 +43,7 @@ class Verdicts(Output):
 
     def _judge(self, status: ChannelStatus, age_s: float, max_age_s: float) -> tuple[str, str]:
         event = status.open_event
-        quiet_s = status.decided_until_s - max(status.since_s, self._signal_until_s.get(status.channel_hz, -math.inf))
+        quiet_s = status.decided_until_s - status.since_s
         if status.state == "unknown":
             return "unknown", "no usable samples are arriving for this channel"
         if age_s > max_age_s:

@@ -1,10 +1,13 @@
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from sensed.cli.main import main
 from sensed.outputs.history.output import History
 from sensed.outputs.history.store import FILE_NAME
+from tests.outputs.mosquitto import Mosquitto
+from tests.outputs.running import Processes
 
 
 @pytest.fixture
@@ -33,3 +36,18 @@ def ask(capsys):
         return text if {"--csv", "--table"} & set(options) else [json.loads(line) for line in text.splitlines()]
 
     return ask
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    """Not yet started."""
+    broker = Mosquitto(tmp_path)
+    yield broker
+    broker.stop()
+
+
+@pytest.fixture
+def start(tmp_path):
+    """`start.centre(...)` and `start.receiver(centre, scene, ...)`: real processes, killed when the test ends."""
+    with ExitStack() as running:
+        yield Processes(tmp_path, running)

@@ -67,7 +67,7 @@ def _section(summary: Summary, span_s: tuple[float, float]) -> str:
             f"{snrs.p90:+.0f} dB. The longest lasted {length(durations.max)}, the strongest was {snrs.max:+.0f} dB."
         )
     return (
-        f"<section><h2>{summary.rank}. {escape(name_of(summary))}</h2>"
+        f"<section><h2>Rank {summary.rank}: {escape(name_of(summary))}</h2>"
         f"<p>{escape(reasons[0].upper() + reasons[1:])}.{events}</p><div class='plots'><div>"
         f"{_plot('Occupancy in 15 minutes, %', occupancy, span_s, from_zero=True)}"
         f"{_plot('Floor, dBFS', floors, span_s, from_zero=False) if floors else ''}</div>"

@@ -92,7 +92,7 @@ class Report:
             "At 5 dB": f"{summary.occupancy_5db:.2%}",
             "Observed": length(summary.observed_s),
             "Coverage": f"{summary.coverage:.1%}",
-            "Busy hour": f"{local_time(busy_s, '%d %b %H:%M')} {busy_occupancy:6.1%}",
+            "Busy hour": f"{busy_occupancy:.1%} from {local_time(busy_s, '%d %b %H:%M')}",
             "Events": f"{summary.events:,}",
             "Median": f"{length(summary.duration_s.median)}" if summary.duration_s else "-",
             "SNR": _shown(fields["snr_median_db"], "{:+z.0f} dB"),

@@ -29,7 +29,10 @@ class Status:
             known = self._drops.get(name, {})
             drops[name] = {
                 cause: known[cause] if cause in known and known[cause][0] == frames else (frames, update.time_s)
-                for cause, frames in health.frames_dropped.items()
+                for cause, frames in [
+                    *health.frames_dropped.items(),
+                    ("in the radio", sum(health.lost_samples.values())),
+                ]
                 if frames
             }
         self._drops = drops
@@ -68,6 +71,7 @@ class Status:
             "floor_dbfs": _finite(fmean(floors_dbfs)) if floors_dbfs else None,
             "frames_used": health.frames_used,
             "frames_dropped": dict(health.frames_dropped),
+            "lost_samples": dict(health.lost_samples),
             "channels": [{"channel_hz": hz, **asdict(channel)} for hz, channel in sorted(health.channels.items())],
             "faults": [{"kind": kind, "message": message} for kind, message in self._faults(health, now_s)],
         }

@@ -49,7 +49,7 @@ function draw() {
       cell.title = `${name}, ${hour}:00: ` + (observedS ? `${percent(occupiedS / observedS)} of ${length(observedS)}` : "not observed");
       if (observedS) {
         cell.className = "seen";
-        cell.style.opacity = 0.15 + (0.85 * occupiedS) / observedS / most;
+        cell.style.opacity = 0.2 + (0.8 * occupiedS) / observedS / most;
       }
       cells.push(cell);
     }
@@ -57,7 +57,7 @@ function draw() {
   const ticks = [0, 3, 6, 9, 12, 15, 18, 21].map((hour) => make("span", "hour", String(hour).padStart(2, "0")));
   byId("heat").replaceChildren(...cells, make("span"), ...ticks);
   byId("heat-note").textContent = hours.size
-    ? `The fullest colour is ${percent(most)}. Empty cells were not observed.`
+    ? `The fullest colour is ${percent(most)}. Grey cells were not observed.`
     : "Nothing has been stored this week.";
 }
 

@@ -5,7 +5,7 @@ import { make, megahertz, percent, signed } from "./format.js";
 const CHANNEL_HZ = 200e3;
 const COLUMNS = 2048; // of the ring of spectra, which must outlast the span shown
 const TOP_DB = 30;
-const DELAY_S = 0.2; // spectra come in batches, so the right edge stays this far behind them
+const DELAY_S = 0.35; // spectra come in batches, so the right edge stays this far behind them
 const STOPS = [[9, 14, 28], [22, 44, 92], [28, 100, 150], [38, 166, 154], [150, 214, 98], [253, 235, 120], [255, 255, 235]];
 
 export const spanSeconds = () => (innerWidth < 700 ? 6 : 12);

@@ -5,7 +5,7 @@ import { refreshHeat } from "./heat.js";
 import { Lane, colour, spanSeconds } from "./lane.js";
 
 const SILENCE_MS = 4000; // a status comes about twice a second
-const LISTED_EVENTS = 14;
+const LISTED_EVENTS = 12;
 const MINOR_FAULTS = ["spur", "clock", "floor_step", "outside_signal"];
 
 const lanes = new Map();
@@ -123,7 +123,7 @@ function showReceivers(receivers, nowS) {
 }
 
 function showEvents() {
-  const rows = events.map((event) => {
+  const rows = [...events].sort((a, b) => b.start_s - a.start_s).map((event) => {
     const time = new Date(event.start_s * 1e3).toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 2 });
     const heard = event.heard.map((one) => one.id + (one.overload ? " (overloaded)" : "")).join(", ") || "all together";
     return make("tr", "",
