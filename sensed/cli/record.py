@@ -1,17 +1,12 @@
 """`sensed record`: save a timed SigMF recording from a dongle, an rtl_tcp server or a pipe."""
 
-import logging
-import signal
 import sys
-import threading
 from contextlib import closing
 from typing import Annotated
 
 from pydantic import Field
 
 from sensed.settings import Positional, RadioOptions, TuningOptions, UserPath
-
-log = logging.getLogger(__name__)
 
 
 class Settings(RadioOptions, TuningOptions):
@@ -26,13 +21,11 @@ class Settings(RadioOptions, TuningOptions):
 def main(settings: Settings) -> None:
     from sensed.outputs.lines import json_line, printable
     from sensed.receiver.opening import open_source
+    from sensed.service import signals
     from sensed.sources.recorder import record
 
-    stop = threading.Event()
-    with closing(open_source(settings, settings, settings.replay)) as source:
-        for signum in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(signum, lambda *_: stop.set())
-        saved = record(source, settings.out, settings.duration, stop)
+    with closing(open_source(settings, settings, settings.replay)) as source, signals() as requests:
+        saved = record(source, settings.out, settings.duration, requests)
     if sys.stdout.isatty():
         lost = f", with {saved.lost_s:.3f} s lost in gaps" if saved.lost_s else ""
         print(printable(f"saved {saved.duration_s:.3f} s in {saved.file}{lost}"))

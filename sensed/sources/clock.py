@@ -17,7 +17,8 @@ MAX_CRYSTAL_ERROR = 500e-6
 MIN_LOSS_S = 0.003  # smaller errors are taken up by the fit
 HOLD_S = 0.02  # a buffer later than this waits until it is known on which side of a loss it lies
 MAX_HELD_S = 2.0
-RATE_SPAN_S = 5.0
+RATE_SPAN_S = 3.0
+RATE_TOLERANCE = 0.03
 
 
 @dataclass(slots=True)
@@ -35,7 +36,8 @@ class SampleClock:
         self.rate_hz = rate_hz
         self.lost_samples = {"silent": 0, "overrun": 0, "away": 0}
         self.measured_rate_hz: float | None = None
-        """Samples delivered each second, over the last few seconds."""
+        """Samples delivered each second, while that is steady."""
+        self._span_rate_hz = 0.0
         self._next_sample = 0
         self._anchor_sample, self._anchor_s, self._period_s = 0, math.nan, 1 / rate_hz
         self._n_fitted = FIRST_FIT_WINDOWS
@@ -67,6 +69,7 @@ class SampleClock:
             late_s = max(late_s, 0.0)
         elif late_s < -max(HOLD_S, self._tolerance_s):
             # Samples that were given up for lost are coming after all. Their numbers are taken, so they go.
+            self.lost_samples["overrun"] += n_samples
             return ready
         self._window_late_s = min(self._window_late_s, late_s)
         self._held.append(Buffer(data, n_samples, self._next_sample, late_s))
@@ -94,7 +97,9 @@ class SampleClock:
         late_s, window_s = self._window_late_s, now_s - self._window_s
         self._window_s, self._window_late_s = now_s, math.inf
         if now_s - self._span_s >= RATE_SPAN_S:
-            self.measured_rate_hz = self._span_samples / (now_s - self._span_s)
+            before_hz, self._span_rate_hz = self._span_rate_hz, self._span_samples / (now_s - self._span_s)
+            steady = math.isclose(before_hz, self._span_rate_hz, rel_tol=RATE_TOLERANCE)
+            self.measured_rate_hz = self._span_rate_hz if steady else None
             self._span_s, self._span_samples = now_s, 0
         if late_s == math.inf:
             return []

@@ -12,15 +12,15 @@ from sensed.errors import InputError
 from sensed.records import Notice
 from sensed.service import unix_offset_s
 from sensed.sources.base import BLOCK_SAMPLES, IDLE_S, Block, SourceInfo
-from sensed.sources.clock import Buffer, SampleClock
+from sensed.sources.clock import RATE_TOLERANCE, Buffer, SampleClock
 from sensed.sources.formats import decode, sample_format
 from sensed.units import format_rate
 
 MAX_QUEUED_S = 3.0
+MAX_QUEUED_BYTES = 2**28
 REOPEN_S = 0.5
 REPEAT_NOTICE_S = 60.0
 CLOCK_STEP_S = 0.1
-RATE_TOLERANCE = 0.03
 
 Deliver = Callable[[bytes], None]
 
@@ -71,7 +71,7 @@ class LiveSource:
 
     @property
     def lost_samples(self) -> dict[str, int]:
-        """By cause: `silent` never came, `overrun` came but waited too long, `away` fell while the radio was gone."""
+        """By cause: `silent` never came, `overrun` came but not in time, `away` fell while the radio was gone."""
         with self._changed:
             return dict(self._clock.lost_samples)
 
@@ -137,7 +137,7 @@ class LiveSource:
     def _enqueue(self, buffers: list[Buffer]) -> None:
         self._queue.extend(buffers)
         self._queued_samples += sum(buffer.n_samples for buffer in buffers)
-        while self._queued_samples > MAX_QUEUED_S * self.info.rate_hz:
+        while self._queued_samples > min(MAX_QUEUED_S * self.info.rate_hz, MAX_QUEUED_BYTES / self._sample_bytes):
             n_samples = self._queue.popleft().n_samples
             self._queued_samples -= n_samples
             self._clock.lost_samples["overrun"] += n_samples
@@ -155,7 +155,7 @@ class LiveSource:
                         return
                     if not self._away:
                         self._away = True
-                        self._notify("radio_lost", f"{reason}; its channels read unknown until it is back")
+                        self._notify("radio_lost", f"{reason}; the channels read unknown until the radio is back")
                 feed = self._open_again(self._reopen)
                 with self._changed:
                     self._feed = feed
@@ -183,14 +183,14 @@ class LiveSource:
                 seen, silent_ticks = self._n_deliveries, silent_ticks + 1 if self._n_deliveries == seen else 0
                 self._report_losses()
             if silent_ticks * IDLE_S >= feed.stall_s:
-                reasons.append(f"it sent nothing for {feed.stall_s:g} s")
+                reasons.append(f"the radio sent nothing for {feed.stall_s:g} s")
                 break
         for _ in range(10):  # a stop can come just before the stream starts; a wedged one is left behind
             feed.stop()
             thread.join(IDLE_S)
             if not thread.is_alive():
                 break
-        return reasons[0] if reasons else "its stream ended"
+        return reasons[0] if reasons else "the stream ended"
 
     def _open_again(self, reopen: Callable[[], Feed]) -> Feed | None:
         told = None
@@ -201,7 +201,7 @@ class LiveSource:
                 if str(error) != told:
                     told = str(error)
                     with self._changed:
-                        self._notify("radio_absent", f"not back yet: {told}")
+                        self._notify("radio_absent", f"the radio is not back yet: {told}")
         return None
 
     def _report_losses(self) -> None:
@@ -217,8 +217,8 @@ class LiveSource:
         if measured_hz and abs(measured_hz / rate_hz - 1) > RATE_TOLERANCE and self._due("wrong_rate"):
             self._notify(
                 "wrong_rate",
-                f"about {format_rate(round(measured_hz, -3))} are arriving, not {format_rate(rate_hz)}. Unless "
-                "samples were just lost, the radio runs at another rate: give that as --rate",
+                f"about {format_rate(round(measured_hz, -3))} are arriving, not {format_rate(rate_hz)}. Either "
+                "the radio runs at another rate, which --rate must match, or the link or host is too slow for it",
             )
 
     def _due(self, kind: str) -> bool:
@@ -228,4 +228,4 @@ class LiveSource:
         return due
 
     def _notify(self, kind: str, message: str) -> None:
-        self._notices.append(Notice(kind, f"{self.info.name}: {message}"))
+        self._notices.append(Notice(kind, message))

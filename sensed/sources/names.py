@@ -36,7 +36,7 @@ _UTC_TIMES = {
     r"(?<!\d)(\d{8}_\d{6})z": "%Y%m%d_%H%M%S",  # SDR#, HDSDR, HackRF
     r"(\d{4}-\d\d-\d\dt\d\d_\d\d_\d\d_\d{3})": "%Y-%m-%dt%H_%M_%S_%f",  # SDRangel
 }
-_OLD_RTL_433 = re.compile(r"[a-z]?file\d+(?!\d).*\.data", re.A)
+_OLD_RTL_433 = re.compile(r"(?<![a-z])[a-z]file\d+(?!\d).*\.(?:data|cu8)$", re.A)
 
 
 @dataclass(frozen=True)

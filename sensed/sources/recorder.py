@@ -2,13 +2,13 @@
 
 import logging
 import shutil
-import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from sensed.errors import InputError, RunError
+from sensed.service import Requests
 from sensed.sources.base import Source
 from sensed.sources.formats import sample_format
 from sensed.sources.live import LiveSource
@@ -31,7 +31,7 @@ class Saved:
     lost_s: float
 
 
-def record(source: Source, out: Path, duration_s: float, stop: threading.Event) -> Saved:
+def record(source: Source, out: Path, duration_s: float, requests: Requests) -> Saved:
     """Gaps count towards `duration_s`. The files are made with the first samples, so a failed start leaves none."""
     info = source.info
     format = "cs32" if info.format == "cs24" else info.format  # SigMF has no 24-bit type
@@ -68,7 +68,7 @@ def record(source: Source, out: Path, duration_s: float, stop: threading.Event) 
                 elif info.live and time.monotonic() > deadline_s:
                     kept = f"; what came is in {writer.data_path}" if writer else ""
                     raise RunError(f"{info.name} stopped sending samples{kept}. Check it, and record again")
-                if end == n_wanted or stop.is_set():
+                if end == n_wanted or requests.stop:
                     break
     except OSError as error:
         raise RunError(f"cannot write {out}: {error.strerror}. What was written can still be read") from None

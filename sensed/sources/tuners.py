@@ -6,7 +6,7 @@ from sensed.errors import InputError
 from sensed.units import format_hz, format_rate
 
 DEFAULT_GAIN_DB = 29.7
-"""A step of the R820T at which its own noise is above the ADC's, with room left for a nearby transmitter."""
+"""A step in the middle of the R820T's range. The right gain depends on the site, and `sensed devices` measures it."""
 RATE_RANGES_HZ = ((225_001, 300_000), (900_001, 3_200_000))
 MAX_PPM = 488  # the RTL2832's correction register holds 14 bits, of 2^-24 each
 

@@ -15,6 +15,7 @@ import sigmf
 from sensed.cli.main import main
 from sensed.errors import RunError
 from sensed.lab.processes import SENSED, free_port, wait_for
+from sensed.service import Requests
 from sensed.sources import recorder, survey
 from sensed.sources.radio import open_radio
 from sensed.sources.recording import open_recording
@@ -117,7 +118,7 @@ def test_a_radio_that_never_comes_back_ends_the_recording(dongles, tmp_path, mon
     monkeypatch.setattr(recorder, "GRACE_S", 0.1)
     dongles.stall()
     with closing(open_radio(rate_hz=1.2e6, center_hz=868e6)) as source, pytest.raises(RunError, match="stopped"):
-        recorder.record(source, tmp_path / "x", 0.1, threading.Event())
+        recorder.record(source, tmp_path / "x", 0.1, Requests())
     assert not list(tmp_path.glob("x*"))
 
 
@@ -139,6 +140,6 @@ def test_a_file_is_copied_with_its_gaps_and_retunes(tmp_path):
     captures = [{"frequency": 868e6}, {"sample_start": 5000, "frequency": 433e6}]
     captures.append({"sample_start": 9000, "global_index": 20_000})
     source = open_recording(sigmf_pair(tmp_path / "in", codes.tobytes(), captures=captures))
-    copy = open_recording(recorder.record(source, tmp_path / "out", 10, threading.Event()).file)
+    copy = open_recording(recorder.record(source, tmp_path / "out", 10, Requests()).file)
     assert copy.layout.segments == source.layout.segments
     np.testing.assert_array_equal(read_all(copy), as_iq(codes))

@@ -57,8 +57,9 @@ def test_the_name_fills_in_what_the_metadata_lacks(tmp_path):
     assert (info.rate_hz, info.center_hz) == (250e3, 433.92e6)
 
 
-def test_an_old_rtl_433_name_means_its_default_and_says_so(tmp_path, caplog):
-    path = write(tmp_path / "gfile001.data", as_bytes(CODES, "u1"))
+@pytest.mark.parametrize("name", ["gfile001.data", "DFILE012.DATA", "gfile001.cu8"])
+def test_an_old_rtl_433_name_means_its_default_and_says_so(name, tmp_path, caplog):
+    path = write(tmp_path / name, as_bytes(CODES, "u1"))
     assert open_recording(path, rate_hz=1e6).info.rate_hz == 1e6
     assert not caplog.text
     info = open_recording(path).info
@@ -74,6 +75,7 @@ def test_an_old_rtl_433_name_means_its_default_and_says_so(tmp_path, caplog):
         ("x_250k.cs8.gz", gzip.compress(b""), "empty"),
         ("x.cs8", CS8, "give --rate"),
         ("x.data", CS8, "give --rate"),
+        ("myfile1.cu8", CS8, "give --rate"),
         ("x_250k.bin", CS8, "give --format"),
         ("x.iq", CS8, "--format .* and --rate"),
         ("x_250k_1024k.cs8", CS8, "more than one rate .*--rate"),

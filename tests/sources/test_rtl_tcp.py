@@ -88,7 +88,7 @@ def test_a_server_that_ignores_the_rate_is_found_out_and_odd_reads_keep_i_and_q_
     monkeypatch.setattr(clock, "RATE_SPAN_S", 1.0)
 
     def serve(client):
-        data = b"RTL0" + bytes(8) + b"\0\xff" * 4_000_000
+        data = b"RTL0" + bytes(8) + b"\0\xff" * 20_000_000
         with suppress(OSError):
             for at in range(0, len(data), 10_001):
                 client.sendall(data[at : at + 10_001])
