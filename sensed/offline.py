@@ -1,12 +1,13 @@
 """The stages of both daemons in one process, with no network and no clock."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sensed.detect.decider import Decider
 from sensed.detect.site import Site, site_for
 from sensed.errors import InputError
-from sensed.fusion.aligner import Aligner, decide_aligned
+from sensed.fusion.aligner import STEP_FRAMES, Aligner, decide_aligned
 from sensed.fusion.grid import Aligned
 from sensed.fusion.lanes import Member
 from sensed.link.packing import Batch
@@ -60,6 +61,7 @@ def align(
         receivers.append(_Receiver(Member(name, "lossless", heard_s=0.0), pipeline, source.blocks()))
         aligner.watch(receivers[-1].member, pipeline.channels_hz)
 
+    taken_frame = 0.0
     while receivers:
         # Reading from whoever is furthest behind keeps the queues short.
         receiver = min(receivers, key=lambda receiver: receiver.until_frame)
@@ -69,8 +71,11 @@ def align(
         if block is None:
             aligner.watch(receiver.member, ())
             receivers.remove(receiver)
-        while step := aligner.take(0.0):
-            yield step
+        until_frame = min((receiver.until_frame for receiver in receivers), default=math.inf)
+        if until_frame - taken_frame >= STEP_FRAMES * 3 // 4:  # larger steps cost less a frame
+            taken_frame = until_frame
+            while step := aligner.take(0.0):
+                yield step
 
 
 def _put(aligner: Aligner, receiver: _Receiver, batches: Iterable[Batch]) -> None:

@@ -132,7 +132,7 @@ class DecidingOptions(Options):
 class FrontendOptions(Options):
     spur: Annotated[list[Hz], OneOrMore] = []
     """Frequency of a steady line that is no transmitter, such as 868.125M."""
-    wire_bits: Annotated[Literal[8, 16], BeforeValidator(int)] = 16
+    wire_bits: Annotated[Literal[8, 16], BeforeValidator(lambda bits: int(str(bits)))] = 16
     """Bits of I and of Q on the link: 16, or 8 for half the traffic."""
 
 

@@ -3,9 +3,9 @@
 import argparse
 import difflib
 import logging
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, get_args, get_origin
 
@@ -43,6 +43,9 @@ def read_settings(command: str, arguments: Sequence[str], environment: Mapping[s
             if layer.keys() & rivals:
                 given = {name: entry for name, entry in given.items() if name not in rivals}
         given |= layer
+    for name, (value, where) in given.items():
+        if isinstance(value, bool) and fields[name].annotation is not bool:  # which pydantic would take for 0 or 1
+            raise InputError(f"{where}: it takes a value, not true or false.")
     try:
         return model.model_validate({name: entry.value for name, entry in given.items()})
     except ValidationError as error:
@@ -69,6 +72,8 @@ def _from_flags(command: str, fields: Mapping[str, FieldInfo], arguments: Sequen
         else:
             parser.add_argument(_flag(name, field), action="append" if _is_list(field) else "store", **how)
     parser.add_argument("--config", metavar="FILE", help="TOML file of options.")
+    # argparse takes -250k for an option, since it is no plain number.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parsed, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
         word = unknown[0].partition("=")[0]
@@ -89,6 +94,8 @@ def _from_environment(fields: Mapping[str, FieldInfo], environment: Mapping[str,
         if not variable.startswith(ENV_PREFIX) or name == "config" or not text:
             continue
         if name in fields:
+            if _is_list(fields[name]) and re.search(r"(^|[, ])\d{1,4},\d", text):
+                raise InputError(f"{variable}: commas separate its values, so write a decimal point, as in 868.1M")
             value = [part.strip() for part in text.split(",")] if _is_list(fields[name]) else text
             given[name] = _Given(value, variable)
         elif name not in _every_name():
@@ -121,8 +128,11 @@ def _from_file(command: str, fields: Mapping[str, FieldInfo], path: Path) -> dic
         if title not in COMMANDS:
             raise InputError(f"{path}: unknown table [{title}]. Did you mean [{nearest(title, COMMANDS)}]?")
         tables[title] = _spelt(table, path)
-        known = load_command(title).Settings.model_fields
+        known = _fields(title)
         for name in tables[title]:
+            if name not in known and (homes := [other for other in COMMANDS if name in _fields(other)]):
+                home = next((daemon for daemon in ("su", "fusion") if daemon in homes), homes[0])
+                raise InputError(f"{path}: `{title}` has no option {name!r}. It belongs under [{home}]")
             if name not in known:
                 raise InputError(f"{path}: unknown key {name!r} in [{title}]. Did you mean {nearest(name, known)!r}?")
     # `run` is both daemons, so it takes what is written for either.
@@ -156,8 +166,12 @@ def _explain(error: ValidationError, fields: Mapping[str, FieldInfo], given: Map
 
 
 def _every_name() -> set[str]:
-    present = [name for name in COMMANDS if find_spec(f"sensed.cli.{name}")]
-    return {field for name in present for field in load_command(name).Settings.model_fields}
+    return {name for command in COMMANDS for name in _fields(command)}
+
+
+def _fields(command: str) -> Mapping[str, FieldInfo]:
+    model: type[Options] = load_command(command).Settings
+    return model.model_fields
 
 
 def _flag(name: str, field: FieldInfo) -> str:

@@ -101,9 +101,7 @@ class _Table:
         self._found = 0
         if self._terminal:
             print(f"\n{'':12}{'SENT':36}FOUND")
-            print(
-                f"{'channel':12}{'start':>7}{'length':>9}{'SNR':>8}{'':12}{'start':>7}{'length':>9}{'SNR':>10}  heard by"
-            )
+            print(f"channel{'start':>12}{'length':>9}{'SNR':>8}{'start':>19}{'length':>9}{'SNR':>10}  heard by")
 
     def settled(self, packet: Packet) -> bool:
         """Its event has come, or the centre has got well past it."""

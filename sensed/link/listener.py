@@ -110,7 +110,7 @@ class Listener:
             self.reload_keys()
             self._authenticator = ThreadAuthenticator(context)
             self._authenticator.start()
-            self._authenticator.configure_curve_callback("*", self)
+            self._authenticator.configure_curve_callback("sensed", self)
             socket.curve_server, socket.curve_secretkey = True, keys.to_z85(secret)
             socket.zap_domain = b"sensed"
         try:

@@ -75,10 +75,12 @@ class Batch:
 
 
 def pack(runs: Sequence[FrameRun], bits: int) -> list[PackedRun]:
-    """Quantise `runs`, all in one pass."""
+    """Quantise `runs`: short ones in one pass, and long ones singly, which keeps the temporary arrays small."""
     runs = [run for run in runs if len(run.frames)]
     if not runs:
         return []
+    if len(runs) > 1 and sum(len(run.frames) for run in runs) > 512:
+        return [packed for run in runs for packed in pack([run], bits)]
     values = np.concatenate([run.frames for run in runs]).view(np.float32).reshape(-1, 2 * FRAME_SAMPLES)
     peaks = np.maximum(np.abs(values).max(axis=1), np.float32(1e-20))
     values *= (_top_code(bits) / peaks)[:, None]
