@@ -19,9 +19,14 @@ class Verdicts(Output):
         self._moved: dict[int, tuple[float, float]] = {}
 
     def handle(self, update: Update) -> None:
+        moved = {}
         for channel_hz, status in update.channels.items():
-            if status.decided_until_s != self._moved.get(channel_hz, (None,))[0]:
-                self._moved[channel_hz] = (status.decided_until_s, time.monotonic())
+            until_s, moved_s = self._moved.get(channel_hz, (None, 0.0))
+            moved[channel_hz] = (
+                status.decided_until_s,
+                moved_s if until_s == status.decided_until_s else time.monotonic(),
+            )
+        self._moved = moved
 
     def check(self, channel_hz: int, max_age_s: float = MAX_AGE_S) -> Answer:
         update = self._latest()

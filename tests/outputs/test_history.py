@@ -1,17 +1,21 @@
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from dataclasses import astuple
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pytest import approx
 
 from sensed.cli.main import main
 from sensed.errors import InputError
-from sensed.outputs.history import reader
+from sensed.outputs.history import reader, recent
 from sensed.outputs.history.output import History
 from sensed.outputs.history.store import DAY_S, FILE_NAME, Store
 from sensed.outputs.history.tally import Tally
+from sensed.outputs.lines import iso_time
 from sensed.outputs.settings import parse_time
 from sensed.stream import FRAME_S
 from tests.outputs.feeding import HZ, T0_S, event, health, noise, run, status, update
@@ -188,3 +192,23 @@ def test_times_read_as_people_write_them():
     assert parse_time("2027-01-15T08:00Z") == parse_time("1.8e9") == parse_time(1800000000) == T0_S
     assert parse_time("20270115") == parse_time("2027-01-15") == parse_time("2027-01-15 00:00")
     assert parse_time("now") - parse_time("1.5h") == approx(5400, abs=60)
+
+
+def test_recent_activity_covers_five_minutes_and_then_lapses(monkeypatch):
+    activity = recent.Recent()
+    for minute in range(10):
+        start_s = T0_S + 60 * minute
+        activity.add(
+            batch_of(update(runs=[run(start_s, 1.28)], records=[event(start_s, 1.28 if minute < 4 else 0.32)]))
+        )
+    assert astuple(activity.of(HZ)) == approx((0.25, 60 / 1.28, start_s + 0.32), abs=1e-3)
+    monkeypatch.setattr(recent, "RECENT_S", 0)
+    assert astuple(activity.of(HZ)) == (None, None, start_s + 0.32)
+
+
+@given(st.text() | st.text("0123456789.:-+eTZ dhw", max_size=30) | st.datetimes().map(str) | st.floats())
+def test_any_text_is_a_usable_time_or_gets_the_remedy(text):
+    try:
+        assert iso_time(parse_time(text))
+    except ValueError as error:
+        assert "write an age" in str(error)

@@ -91,7 +91,7 @@ class _Writer:
             if time.monotonic() >= forget_s:
                 try:
                     more = self._store.forget(*self._limits)
-                except sqlite3.Error:
+                except (sqlite3.Error, InputError):
                     more = False  # whatever is wrong stops the writes too, and those report it
                 forget_s = time.monotonic() + (0 if more else FORGET_EVERY_S)
         self._store.close()
@@ -100,8 +100,8 @@ class _Writer:
         while True:
             try:
                 self._store.write(batch)
-            except sqlite3.Error as error:
-                if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+            except Exception as error:  # whatever it is, this thread must live to try the next batch
+                if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                     time.sleep(0.1)  # somebody has the file open in another program; the queue holds minutes
                     continue
                 self._lose(batch, str(error))

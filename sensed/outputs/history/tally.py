@@ -17,6 +17,8 @@ SURVEY_LEVEL = 10 ** (5 / 10)
 """Signal plus noise, over the floor, from which a survey with a fixed threshold counts a channel as occupied."""
 SURVEY_PARTS = 4
 """Measurements a frame. Whole frames would lengthen every strong packet by 1.3 ms."""
+_MAX_PLACES = 4096
+"""Pairs of channel and receiver to remember before those that have left are forgotten."""
 
 
 class Key(NamedTuple):
@@ -113,6 +115,10 @@ class Tally:
             batch.entries += [self._enter(batch, event, complete=True) for event in self._ended[channel_hz]]
         batch.entries += [self._enter(batch, event, complete=False) for event in ongoing.values()]
         self._credited = ongoing
+        if len(self._quiet_since_s) > _MAX_PLACES:
+            receivers, channels = {ALL_RECEIVERS, *self._latest.receivers}, self._latest.channels
+            known = self._quiet_since_s.items()
+            self._quiet_since_s = {(hz, name): s for (hz, name), s in known if hz in channels and name in receivers}
         self._stretches.clear()
         self._ended.clear()
         return batch

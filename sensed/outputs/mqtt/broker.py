@@ -41,6 +41,7 @@ class Broker:
         if set(self.root) & set("+#") or not self.root.isprintable():
             raise InputError("the topic in --mqtt may not hold + or #. Choose another.")
         self.connections = 0
+        self._caught_up = False
         self.left_behind: queue.SimpleQueue[str] = queue.SimpleQueue()
         """Channels for which the broker holds a retained state, perhaps from a centre that was killed."""
         self._where, self._trouble = f"{host}:{port}", ""
@@ -65,13 +66,14 @@ class Broker:
         client.reconnect_delay_set(1, 8)
         client.on_connect, client.on_connect_fail = self._on_connect, self._on_connect_fail
         client.on_disconnect, client.on_message = self._on_disconnect, self._on_message
+        client.on_unsubscribe = self._on_unsubscribe
         client.connect_async(host, port, KEEPALIVE_S)
         client.loop_start()
 
     @property
     def ready(self) -> bool:
         """Connected, and all that was sent has left: a broker that hangs gets no more."""
-        return self._client.is_connected() and not self._client.want_write()
+        return self._caught_up and self._client.is_connected() and not self._client.want_write()
 
     def send(self, topic: str, payload: str, *, retain: bool) -> None:
         """At most once. paho would repeat a QoS 1 message after reconnecting, perhaps over a newer retained one."""
@@ -103,8 +105,13 @@ class Broker:
             return
         log.info("publishing to the MQTT broker at %s, under %s", self._where, self.root)
         self._trouble = ""
-        self.connections += 1
+        # The broker answers in order, so its retained states are all here once it confirms the second request.
         client.subscribe(f"{self.root}/+/state")
+        client.unsubscribe(f"{self.root}/+/state")
+
+    def _on_unsubscribe(self, *_: Any) -> None:
+        self.connections += 1
+        self._caught_up = True
 
     def _on_connect_fail(self, _client: Client, _data: Any) -> None:
         # paho calls this while it handles the error.
@@ -113,6 +120,7 @@ class Broker:
         self._complain(f"cannot be reached ({error}). {remedy}")
 
     def _on_disconnect(self, _client: Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+        self._caught_up = False
         if not self._trouble:
             self._complain(f"is gone ({reason}). Check it, and that no other centre uses the topic {self.root}")
 
