@@ -13,7 +13,7 @@ from sensed.units import format_hz, format_rate
 log = logging.getLogger(__name__)
 
 MIN_RATE_HZ = CHANNEL_RATE_HZ
-MAX_RATE_HZ = 128_000_000
+MAX_RATE_HZ = 100_000_000  # the front end's memory grows with the rate, and nears 300 MB here
 MAX_CENTER_HZ = 300e9
 _LAST_TIME_S = 2**35  # in the year 3058
 

@@ -29,7 +29,7 @@ def exercise(path):
     with suppress(InputError):
         for source in open_streams(*find_recordings([path])):
             info, end = source.info, 0
-            assert 200e3 <= info.rate_hz <= 128e6
+            assert 200e3 <= info.rate_hz <= 100e6
             for block in source.blocks():
                 assert block.first_sample >= end
                 assert len(block.iq) > 0

@@ -81,7 +81,7 @@ def test_an_old_rtl_433_name_means_its_default_and_says_so(name, tmp_path, caplo
         ("x_250k_1024k.cs8", CS8, "more than one rate .*--rate"),
         ("x_433.92M_868.1M_250k.cs8", CS8, "more than one frequency .*--center"),
         ("x_199k.cs8", CS8, "lowest rate is 200 kS/s"),
-        ("x_200Msps.cs8", CS8, "limit of 128 MS/s"),
+        ("x_200Msps.cs8", CS8, "limit of 100 MS/s"),
         ("x.sigmf-data", CS8, "sigmf-meta file is missing"),
         ("x.sigmf-meta", b"{", "not JSON"),
         ("x.sigmf-meta", b"[]", "global"),
