@@ -1,5 +1,6 @@
 """The frames that pass from a receiver's front end to the centre's decider."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,12 @@ NOTE = np.dtype(
     ]
 )
 """What a receiver knows about each frame. Every field is finite."""
+_NOTE_BYTES = np.dtype((np.void, NOTE.itemsize))
+
+
+def join_notes(parts: Sequence[Notes], axis: int = 0) -> Notes:
+    """Concatenate as plain bytes, which is many times quicker than field by field."""
+    return np.concatenate([part.view(_NOTE_BYTES) for part in parts], axis).view(NOTE)
 
 
 @dataclass(frozen=True)

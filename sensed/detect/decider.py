@@ -14,6 +14,7 @@ from sensed.errors import InputError
 from sensed.records import ChannelStatus, Frame, Notice, Occupancy, Record
 from sensed.stream import FRAME_S, AlignedRun, Floats
 
+_MOST_NAMED = 1000
 _FALSE_EVENTS_PER_HOUR = (1e-6, 1e5)
 
 
@@ -70,8 +71,9 @@ class Decider:
         return records
 
     def flush(self, channel_hz: int | None = None) -> list[Record]:
-        """The input of that channel, or of all, has ended, and with it any open event."""
-        return [record for hz, finder in self._finders.items() if channel_hz in (None, hz) for record in finder.flush()]
+        """Close open events: of all channels as the input ends, or of one that lost its receivers and is unknown."""
+        finders = [finder for hz, finder in self._finders.items() if channel_hz in (None, hz)]
+        return [record for finder in finders for record in finder.flush(unwatched=channel_hz is not None)]
 
     def forget(self, channel_hz: int) -> None:
         """Drop a flushed channel that nobody watches any more."""
@@ -119,6 +121,8 @@ class Decider:
     def _name_duplicates(self, channel_hz: int, pairs: list[tuple[str, str]]) -> Iterator[Notice]:
         for copy, original in pairs:
             if (copy, original) not in self._named:
+                if len(self._named) >= _MOST_NAMED:
+                    self._named.clear()
                 self._named.add((copy, original))
                 message = f"Receiver {copy!r} sends the same samples as {original!r}, so only {original!r} is used."
                 yield Notice("duplicate_receiver", f"{message} Give each receiver its own radio.", channel_hz, copy)

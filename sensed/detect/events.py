@@ -17,6 +17,9 @@ from sensed.detect.tally import Tally
 from sensed.records import ChannelStatus, Event, Occupancy, Record, State
 from sensed.stream import FRAME_S, AlignedRun, Floats
 
+_FIRST_STEP_FRAMES = STEP_FRAMES - 1
+"""A receiver's first block is one frame short. Steps that end where its blocks do need not wait for the next."""
+_MOST_SKIPPED = 12
 _DESCRIBE_FRAMES = 256
 _WANDER = [LEVEL_WANDER, BAND_WANDER, SPREAD]
 
@@ -28,6 +31,7 @@ class EventFinder:
         self._channel_hz, self._false_events_per_hour = channel_hz, false_events_per_hour
         self._evidence = Evidence()
         self._decided = self._earliest = self._end = 0
+        self._next_step = _FIRST_STEP_FRAMES
         self._tally: Tally | None = None
         self._so_far: Event | None = None
         self._criteria: tuple[bytes, Criteria] | None = None
@@ -49,12 +53,17 @@ class EventFinder:
             self._evidence.append(
                 replace(run, frames=run.frames[part], notes=run.notes[part]), times_s, score_sigmas[part]
             )
-            while self._decided + STEP_FRAMES <= self._evidence.end:
-                self._step(self._decided + STEP_FRAMES)
+            while self._next_step <= self._evidence.end:
+                if not self._skip_idle_steps():
+                    self._step(self._next_step)
         return self._take_records()
 
-    def flush(self) -> list[Record]:
+    def flush(self, unwatched: bool) -> list[Record]:
+        """The input has ended. A channel that is now `unwatched` reads unknown from here on."""
         self._finish()
+        if unwatched and self._state:
+            self._receivers = ()
+            self._set_state("unknown", self._decided_until_s)
         return self._take_records()
 
     def status(self, frame_counts: dict[Occupancy, int]) -> ChannelStatus | None:
@@ -88,6 +97,23 @@ class EventFinder:
         if self._tally:
             self._close(self._tally)
         self._earliest = self._decided
+        self._next_step = self._decided + _FIRST_STEP_FRAMES
+
+    def _skip_idle_steps(self) -> bool:
+        """Pass over the coming steps that change nothing, all at once. Returns whether that was all that were tried."""
+        if self._tally or self._state is None or self._state.state != "vacant":
+            return False
+        criteria, evidence = self._criteria_at(self._next_step - 1), self._evidence
+        wanders = evidence.notes(self._next_step - 1, evidence.end)[::STEP_FRAMES][:_MOST_SKIPPED, :, _WANDER]
+        steps = int(np.cumprod((wanders == wanders[0]).all((1, 2))).sum()) if len(wanders) > 1 else 1
+        idle = criteria.idle_steps(evidence, self._earliest, self._next_step + STEP_FRAMES * np.arange(steps))
+        if idle:
+            self._reach(self._next_step + STEP_FRAMES * (idle - 1))
+        return idle == steps
+
+    def _reach(self, now: int) -> None:
+        self._decided, self._next_step = now, now + STEP_FRAMES
+        self._decided_until_s = self._evidence.time_s(now - 1) + FRAME_S
 
     def _step(self, now: int) -> None:
         evidence, criteria = self._evidence, self._criteria_at(now - 1)
@@ -111,7 +137,7 @@ class EventFinder:
                 self._so_far = self._tally.describe(self._end)
             elif uncounted >= 3 * (self._tally.counted - self._tally.onset):  # a young one's description is stale
                 self._so_far = None
-        self._decided, self._decided_until_s = now, evidence.time_s(now - 1) + FRAME_S
+        self._reach(now)
 
     def _criteria_at(self, frame: int) -> Criteria:
         notes = self._evidence.notes(frame, frame + 1)[0]

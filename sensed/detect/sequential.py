@@ -11,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import special
 
-from sensed.detect.evidence import BAND_WANDER, LEVEL_WANDER, LONGEST_WINDOW_FRAMES, SPREAD, Evidence
+from sensed.detect.evidence import BAND_WANDER, LEVEL_WANDER, LONGEST_WINDOW_FRAMES, SPREAD, Evidence, Indices
 from sensed.dsp.bands import (
     BANDS,
     LORA_TEMPLATE,
@@ -37,6 +37,7 @@ _WINDOWS = [
     *((length, 0) for length in (50, 72, 104, 152, 216, 304, 432, 608, 864, LONGEST_WINDOW_FRAMES)),
 ]
 _LENGTHS, _LAGS = np.array(_WINDOWS).T
+_EDGES = np.stack([_LAGS + _LENGTHS, _LAGS])[:, None]
 _PACKET_WINDOW, _FOLLOWING_WINDOW = _WINDOWS.index((34, 0)), _WINDOWS.index((14, 0))
 _SCORE = len(WIDTHS)
 """Stands for the detector's score where a template's number is expected."""
@@ -94,22 +95,28 @@ class Criteria:
         )
         self._score_scale = _SCORE_WINDOWS / np.sqrt(_LENGTHS + (self._score_wander * _LENGTHS) ** 2)
 
+    def _windows(self, evidence: Evidence, earliest: int, nows: Indices) -> tuple[Floats, Floats]:
+        """For each step and window: the mean excess [column, band], and the score's merit, where 1 is enough."""
+        edges = nows[:, None] - _EDGES
+        fits = edges[0] >= earliest
+        np.maximum(edges, earliest, out=edges)
+        before, after = evidence.band_sums(edges)
+        means = (after - before) * (fits / _LENGTHS)[..., None, None]
+        score_before, score_after = evidence.score_sums(edges)
+        scores = np.maximum(score_after - score_before, 0) * self._score_scale * _adds_power(means)
+        return means, scores**2 / self._score_level
+
+    def idle_steps(self, evidence: Evidence, earliest: int, nows: Indices) -> int:
+        """How many of these steps, from the first, a search would surely find nothing in. Much quicker than it."""
+        means, by_score = self._windows(evidence, earliest, nows)
+        rough = np.maximum(self._tests.excess(means) * self._scale, 0)  # never below the exact sigmas
+        suspect = (np.einsum("swck,swck->swk", rough, rough).max((1, 2)) >= self._level) | (by_score.max(1) >= 1)
+        return int(suspect.argmax()) if suspect.any() else len(nows)
+
     def search(self, evidence: Evidence, earliest: int, now: int) -> tuple[int, int] | None:
         """A stretch of a transmission that began at or after frame `earliest`, if the frames before `now` show one."""
-        ends = now - _LAGS
-        starts = ends - _LENGTHS
-        fits = starts >= earliest
-        edges = np.maximum(np.concatenate([starts, ends]), earliest).reshape(2, -1)
-        before, after = evidence.band_sums(edges)
-        means = (after - before) * (fits / _LENGTHS)[:, None, None]
-        scores = np.diff(evidence.score_sums(edges), axis=0)[0] * self._score_scale
-        scores *= _adds_power(means)
-        score_window = int(scores.argmax())
-        by_score = max(scores[score_window], 0) ** 2 / self._score_level
-
-        rough = np.maximum(self._tests.excess(means) * self._scale, 0)  # never below the exact sigmas, and quicker
-        if np.einsum("wck,wck->wk", rough, rough).max() < self._level and by_score < 1:
-            return None
+        (means,), (scores,) = self._windows(evidence, earliest, np.array([now]))
+        score_window, by_score = int(scores.argmax()), scores.max()
         sigmas = np.maximum(self._tests.sigmas(means), 0) * self._present[:, None]
         merit = np.sum(sigmas**2, axis=1) / self._level
         window, template = (int(index) for index in np.unravel_index(merit.argmax(), merit.shape))
@@ -118,7 +125,7 @@ class Criteria:
         if by_score > merit[window, template]:
             window, template = score_window, _SCORE
         series = self._series(template, sigmas[window, :, min(template, WHOLE_TEMPLATE)])
-        length, end = int(_LENGTHS[window]), int(ends[window])
+        length, end = int(_LENGTHS[window]), now - int(_LAGS[window])
         first = max(earliest, end - length - min(max(length, 16), _MEMORY_FRAMES // 2))
         values = self._values(evidence, series, first, end)
         gains = np.cumsum(np.concatenate([[0], values - self._strength(series, values[-length:].mean()) / 2]))

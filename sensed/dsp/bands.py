@@ -29,10 +29,17 @@ WHOLE_TEMPLATE = len(_RANGES) - 1
 WEAKEST_EXCESS = WEAKEST_POWER * BANDS / WIDTHS
 
 
+def mean_power(samples: Samples) -> Floats:
+    """Over the last axis, as a matrix product, which is several times quicker than a sum over so short an axis."""
+    squares = np.square(samples.view(np.float32)).reshape(-1, 2 * samples.shape[-1])
+    return np.asarray(squares @ np.full(squares.shape[1], 1 / samples.shape[-1], np.float32)).reshape(
+        samples.shape[:-1]
+    )
+
+
 def cell_power(frames: Samples, cells: int) -> Floats:
     """[..., 256] to [..., cell], from the lowest frequency up; white noise of unit power gives 1 in each."""
-    values = fft.fft(frames).view(np.float32).reshape(*frames.shape[:-1], cells, -1)
-    power = np.einsum("...i,...i->...", values, values) * np.float32(cells / FRAME_SAMPLES**2)
+    power = mean_power(fft.fft(frames, norm="ortho").reshape(*frames.shape[:-1], cells, FRAME_SAMPLES // cells))
     return np.concatenate([power[..., cells // 2 :], power[..., : cells // 2]], axis=-1)
 
 
@@ -70,7 +77,7 @@ class Tests:
 
     def excess(self, band_excess: Floats) -> Floats:
         """[..., band] to [..., template]. A channel that is low as a whole lends nothing: a notch is no signal."""
-        means = band_excess @ TEMPLATES
+        means = (band_excess.reshape(-1, BANDS) @ TEMPLATES).reshape(*band_excess.shape[:-1], -1)
         return np.asarray((means - self.trust * np.maximum(means[..., WHOLE_TEMPLATE:], 0)) / self.kept)
 
     def sigmas(self, band_excess: Floats) -> Floats:

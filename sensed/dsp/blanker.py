@@ -31,7 +31,7 @@ class Blanker:
         the capture hides those, and every channel's floor then rises by that much.
         """
         values = window.view(np.float32)
-        if peak**2 * len(window) <= _CREST * float(np.einsum("i,i", values, values)):
+        if peak**2 * len(window) <= _CREST * float(values @ values):
             return 0.0
         cells = window[: len(window) // self._cell * self._cell].reshape(-1, self._cell)
         power = cells.real**2 + cells.imag**2

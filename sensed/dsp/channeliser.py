@@ -1,5 +1,7 @@
 """Cut 200 kS/s channels out of a capture at any rate, by overlap-save: one large FFT, and a small inverse for each."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -18,6 +20,9 @@ _MARGIN_SAMPLES = 96
 _TAPER_SAMPLES = 40
 """The outer part of each margin fades, so that a strong signal does not smear over the view of the capture."""
 _HALF_TRANSITION_HZ = 12e3
+_GROUP = 4
+"""Transforms that share one pass of vector instructions."""
+_CACHED_FILTERS = 256
 _FULL_SCALE = (0.98, 1.01)
 
 
@@ -38,7 +43,7 @@ class Slice:
 class Channeliser:
     """The filter is power-complementary about ±100 kHz, so white noise stays white after its edges have aliased.
 
-    Frames lie on a grid that starts at sample 0. `process` takes unbroken samples; call `flush` before a jump.
+    Frames lie on a grid that starts at sample 0. `put` takes unbroken samples; call `flush` before a jump.
     """
 
     def __init__(
@@ -67,90 +72,101 @@ class Channeliser:
         self._response = (inside * (np.abs(wanted + 0.25) < self._n_in / 2) * self._n_out / self._n_in).astype(
             np.float32
         )
-        self._delayed_response = lru_cache(maxsize=32)(self._delay)
+        # At the usual rates, the windows' starts go round a short cycle.
+        self._filter = lru_cache(maxsize=min(32, _CACHED_FILTERS // len(offsets_hz)))(self._make_filter)
+        self._delay = lru_cache(maxsize=32)(self._make_delay)
 
         fade = np.hanning(2 * round(_TAPER_SAMPLES * self._ratio)).astype(np.float32)
         self._fade_in, self._fade_out = np.split(fade, 2)
         bands = max(1, round(rate_hz / band_hz))
-        self._band_edges = np.linspace(0, self._n_in, bands + 1).astype(int)
-        self._band_scale = band_hz / bin_hz / np.diff(self._band_edges) / self._n_in**2
+        edges = np.linspace(0, self._n_in, bands + 1).astype(int)
+        starts = (edges[:-1] + (self._n_in + 1) // 2 - 1) % self._n_in + 1  # as the transform orders them
+        self._band_starts = 2 * np.minimum(np.sort(np.append(starts, 0)), self._n_in - 1)
+        self._band_order = np.argsort(np.argsort(starts)) + 1
+        self._band_scale = band_hz / bin_hz / np.diff(edges) / self._n_in**2
         self._band_scale /= 1 - 1.25 * _TAPER_SAMPLES / self._n_out  # what the fades take
         self.band_centres_hz = ((np.arange(bands) + 0.5) / bands - 0.5) * rate_hz
 
-        self._pieces: list[Samples] = []
-        self._first_sample = self._end_sample = self._next_frame = 0
+        self._pieces: deque[tuple[int, Samples]] = deque()
+        """Input that is still needed, each piece with the index of its first sample."""
+        self._next_frame = 0
 
     @property
     def waiting_frame(self) -> int | None:
         """The first frame that has yet to come out of the samples taken so far, unless they were flushed."""
         return self._next_frame if self._pieces else None
 
-    def process(self, iq: Samples, first_sample: int) -> list[Slice]:
-        if not len(iq):
-            return []
+    def put(self, iq: Samples, first_sample: int) -> None:
+        """Take one or more samples. They are kept without a copy until used, so the caller must not change them."""
         if not self._pieces:
             self._next_frame = -(-first_sample // (FRAME_SAMPLES * self._ratio))
-            self._first_sample = min(first_sample, self._window_start(self._next_frame))
-            self._pieces = [np.full(first_sample - self._first_sample, iq[0])]  # holding a value keeps DC from clicking
-        self._pieces.append(iq)
-        self._end_sample = first_sample + len(iq)
-        return self._drain(self._end_sample, None)
+            lead = max(0, first_sample - self._window_start(self._next_frame))
+            self._pieces.append((first_sample - lead, np.full(lead, iq[0])))  # holding a value keeps DC from clicking
+        self._pieces.append((first_sample, iq))
+
+    def take(self) -> list[Slice]:
+        blocks, end_sample = 0, self._pieces[-1][0] + len(self._pieces[-1][1]) if self._pieces else 0
+        while self._window_start(self._next_frame + blocks * BLOCK_FRAMES) + self._n_in <= end_sample:
+            blocks += 1
+        # A caller with this much to give is reading a file, and a part of a group can wait for its next call.
+        return self._drain(BLOCK_FRAMES * (blocks - blocks % _GROUP if blocks > _GROUP else blocks))
 
     def flush(self) -> list[Slice]:
         if not self._pieces:
             return []
-        self._pieces.append(np.full(2 * self._n_in, np.concatenate(self._pieces)[-1]))
-        slices = self._drain(self._end_sample + 2 * self._n_in, self._end_sample // (FRAME_SAMPLES * self._ratio))
-        self._pieces = []
+        first_sample, last = self._pieces[-1]
+        self._pieces.append((first_sample + len(last), np.full(self._n_in, last[-1])))
+        slices = self._drain((first_sample + len(last)) // (FRAME_SAMPLES * self._ratio) - self._next_frame)
+        self._pieces.clear()
         return slices
 
     def _window_start(self, frame: int) -> int:
         return (frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._ratio.numerator // self._ratio.denominator
 
-    def _drain(self, end_sample: int, end_frame: int | None) -> list[Slice]:
-        starts: list[int] = []
-        frame = self._next_frame
-        while (start := self._window_start(frame)) + self._n_in <= end_sample and (
-            end_frame is None or frame < end_frame
-        ):
-            starts.append(start)
-            frame += BLOCK_FRAMES
-        if not starts:
-            self._pieces[-1] = self._pieces[-1].copy()  # the caller may reuse its array
-            return []
-        held = np.concatenate(self._pieces)
-        slices = []
-        for first in range(0, len(starts), 4):  # four transforms share a pass of vector instructions
-            group = starts[first : first + 4]
-            windows = np.stack([held[start - self._first_sample :][: self._n_in] for start in group])
-            slices += self._transform(windows, group, end_frame)
-        kept_from = min(self._window_start(self._next_frame), end_sample - 1)
-        self._pieces, self._first_sample = [held[kept_from - self._first_sample :]], kept_from
+    def _drain(self, frames: int) -> list[Slice]:
+        slices, end_frame = [], self._next_frame + frames
+        while self._next_frame < end_frame:
+            firsts = range(self._next_frame, end_frame, BLOCK_FRAMES)[:_GROUP]
+            windows = np.empty((len(firsts), self._n_in), np.complex64)
+            for window, first in zip(windows, firsts, strict=True):
+                self._fill(window, self._window_start(first))
+            states = [self._inspect(window) for window in windows]
+            channels, powers = self._transform(windows, firsts)
+            for first, channel_frames, power, state in zip(firsts, channels, powers, states, strict=True):
+                slices.append(Slice(first, channel_frames[:, : end_frame - first], power, *state))
+            self._next_frame = firsts[-1] + BLOCK_FRAMES
         return slices
 
-    def _transform(self, windows: Samples, starts: list[int], end_frame: int | None) -> list[Slice]:
-        states = [self._inspect(window) for window in windows]
+    def _fill(self, window: Samples, start: int) -> None:
+        while self._pieces[0][0] + len(self._pieces[0][1]) <= start:
+            self._pieces.popleft()
+        for first, piece in self._pieces:
+            if first >= start + len(window):
+                break
+            part = piece[max(0, start - first) : start + len(window) - first]
+            window[max(0, first - start) :][: len(part)] = part
+
+    def _transform(self, windows: Samples, first_frames: Sequence[int]) -> tuple[Samples, Floats]:
+        """[window, channel, frame, 256], and the capture's [window, band]."""
         windows[:, : len(self._fade_in)] *= self._fade_in
         windows[:, -len(self._fade_out) :] *= self._fade_out
-        slices = []
-        for spectrum, start, state in zip(fft.fft(windows, overwrite_x=True), starts, states, strict=True):
-            late = (
-                (self._next_frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._ratio.numerator % self._ratio.denominator
-            )
-            wide = spectrum.take(self._gather)
-            wide *= self._delayed_response(late)
-            reach, middle = self._reach, self._reach + self._n_out // 2
-            wide[:, reach : 2 * reach] += wide[:, -reach:]
-            wide[:, -2 * reach : -reach] += wide[:, :reach]
-            folded = np.concatenate([wide[:, middle:-reach], wide[:, reach:middle]], axis=1)
-            # The mixer's phase at the window's first sample keeps each channel continuous from block to block.
-            mixer = np.exp(-2j * np.pi / self._n_in * (self._shifts * (start % self._n_in) % self._n_in))
-            samples = fft.ifft(folded, overwrite_x=True)[:, _MARGIN_SAMPLES : _MARGIN_SAMPLES + BLOCK_SAMPLES]
-            frames = (samples * mixer.astype(np.complex64)[:, None]).reshape(-1, BLOCK_FRAMES, FRAME_SAMPLES)
-            count = BLOCK_FRAMES if end_frame is None else end_frame - self._next_frame
-            slices.append(Slice(self._next_frame, frames[:, :count], self._capture_power(spectrum), *state))
-            self._next_frame += BLOCK_FRAMES
-        return slices
+        spectra = fft.fft(windows, overwrite_x=True)
+        wide = spectra.take(self._gather, axis=1)
+        for bins, frame in zip(wide, first_frames, strict=True):
+            exact = (frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._ratio.numerator
+            start, late = divmod(exact, self._ratio.denominator)
+            bins *= self._filter(start % self._n_in, late)
+        reach, middle = self._reach, self._reach + self._n_out // 2
+        wide[..., reach : 2 * reach] += wide[..., -reach:]
+        wide[..., -2 * reach : -reach] += wide[..., :reach]
+        folded = np.concatenate([wide[..., middle:-reach], wide[..., reach:middle]], axis=-1)
+        samples = fft.ifft(folded, overwrite_x=True)[..., _MARGIN_SAMPLES : _MARGIN_SAMPLES + BLOCK_SAMPLES]
+
+        squares = np.square(spectra.view(np.float32), out=spectra.view(np.float32))
+        sums = np.add.reduceat(squares, self._band_starts, axis=1)
+        sums[:, -1] += sums[:, 0]  # the band that holds DC wraps around
+        powers = sums[:, self._band_order] * self._band_scale
+        return samples.reshape(len(windows), -1, BLOCK_FRAMES, FRAME_SAMPLES), powers
 
     def _inspect(self, window: Samples) -> tuple[bool, float]:
         """Whether the ADC was at its limit for more than a stray impulse, and what the blanker then removed."""
@@ -159,16 +175,16 @@ class Channeliser:
         clipped = np.count_nonzero(np.abs(values) >= _FULL_SCALE[0]) if _FULL_SCALE[0] <= peak <= _FULL_SCALE[1] else 0
         return bool(clipped > 0.002 * len(values)), self._blanker.process(window, peak) if self._blanker else 0.0
 
-    def _delay(self, late: int) -> Samples:
-        """The filter, for a window that should have begun `late` / denominator of a sample after it did."""
-        ramp = np.exp(2j * np.pi * self._bins * (late / self._ratio.denominator / self._n_in))
-        return np.asarray(self._response * ramp, np.complex64)
+    def _make_filter(self, start: int, late: int) -> Samples:
+        """For a window that begins at sample `start`, which is `late` / denominator of a sample early.
 
-    def _capture_power(self, spectrum: Samples) -> Floats:
-        squares = np.square(spectrum.view(np.float32))
-        upper = 2 * ((self._n_in + 1) // 2)
-        ordered = np.concatenate([squares[upper:], squares[:upper]])
-        return np.asarray(np.add.reduceat(ordered, 2 * self._band_edges[:-1]) * self._band_scale)
+        The mixer's phase at that sample keeps each channel continuous from block to block.
+        """
+        mixer = np.exp(-2j * np.pi / self._n_in * (self._shifts * start % self._n_in)).astype(np.complex64)
+        return np.asarray(self._response * self._delay(late) * mixer[:, None])
+
+    def _make_delay(self, late: int) -> Samples:
+        return np.exp(2j * np.pi * self._bins * (late / self._ratio.denominator / self._n_in)).astype(np.complex64)
 
 
 def _output_size(ratio: Fraction) -> int:
@@ -177,6 +193,10 @@ def _output_size(ratio: Fraction) -> int:
     inputs = sizes * float(ratio)
     errors = np.abs(inputs - np.rint(inputs)) / float(ratio)
     exact = sizes[errors <= max(1e-4, errors.min())].tolist()
-    return int(
-        min(exact, key=lambda size: sum(fft.next_fast_len(n, real=True) != n for n in (size, round(size * ratio))))
-    )
+
+    def cost(size: int) -> tuple[int, int]:
+        return sum(fft.next_fast_len(n, real=True) != n for n in (size, round(size * ratio))), -math.gcd(
+            size, FRAME_SAMPLES
+        )
+
+    return int(min(exact, key=cost))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sensed.dsp.bands import mean_power
 from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
 _PARTS = 16
@@ -12,13 +13,9 @@ A 2 ms burst reaches thirteen parts of some frame, so there it is the fourth qui
 """
 _STRONG, _LONG_PARTS = 30.0, 7
 """So does a strong burst of 1 ms, such as an LTE subframe, which fills seven parts in a row."""
+_IN_A_ROW = np.tri(_PARTS) - np.tri(_PARTS, k=-_LONG_PARTS)
 _TONAL = 10.0
 """The squared correlation of neighbouring samples, times their number: about a half for noise, of any length."""
-
-
-def mean_power(samples: Samples) -> Floats:
-    values = samples.view(np.float32)
-    return np.asarray(np.einsum("...i,...i->...", values, values) / np.float32(samples.shape[-1]))
 
 
 class DcRemover:
@@ -65,8 +62,7 @@ def tame_impulses(frames: Samples) -> None:
     burst = (parts * (hot / np.sqrt(power.max(1, keepdims=True)))[..., None]).reshape(len(parts), -1)
     squares = burst.real**2 + burst.imag**2
     flat = np.abs(np.vecdot(burst[:, :-1], burst[:, 1:])) ** 2 < _TONAL * np.vecdot(squares, squares)
-    strong = np.cumsum(power > _STRONG * quiet, axis=1)
-    flat &= (strong[:, _LONG_PARTS - 1 :] - np.pad(strong[:, :-_LONG_PARTS], ((0, 0), (1, 0)))).max(1) < _LONG_PARTS
+    flat &= ((power > _STRONG * quiet) @ _IN_A_ROW).max(1) < _LONG_PARTS
     hit = hot.copy()
     hit[:, 1:] |= hot[:, :-1]  # the channel filter rings on either side
     hit[:, :-1] |= hot[:, 1:]

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from sensed.dsp.screen import Screen
 from sensed.dsp.wander import STRETCH_FRAMES
 from sensed.errors import InputError
 from sensed.records import Notice
-from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FRAME_SAMPLES, NOTE, Floats, FrameRun, Notes, Samples
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, NOTE, Floats, FrameRun, Notes, Samples, join_notes
 from sensed.units import format_hz
 
 _HOLD_FRAMES = 768
@@ -93,7 +93,7 @@ class Frontend:
         self._stretches = 0
 
     def process(self, iq: Samples, first_sample: int) -> list[FrameRun]:
-        """Take any number of samples. A jump in `first_sample` is a gap."""
+        """Take any number of samples, which the caller must leave unchanged. A jump in `first_sample` is a gap."""
         if not len(iq):
             return []
         dead_before = self._screen.dead_samples
@@ -140,9 +140,9 @@ class Frontend:
         for first_sample, iq in stretches:
             if first_sample != self._next_sample:
                 runs += self._end_segment()
-            runs += self._accept(self._channeliser.process(iq, first_sample))
+            self._channeliser.put(iq, first_sample)
             self._next_sample = first_sample + len(iq)
-        return runs
+        return runs + self._accept(self._channeliser.take())
 
     def _end_segment(self) -> list[FrameRun]:
         runs = self._accept(self._channeliser.flush())
@@ -231,7 +231,7 @@ class Frontend:
             sent_white, sent_notes = white[:, 1:], notes[:, :-1]
         else:
             first_frame -= 1
-            sent_white, sent_notes = white, np.concatenate([self._tail[2], notes[:, :-1]], axis=1)
+            sent_white, sent_notes = white, join_notes([self._tail[2], notes[:, :-1]], axis=1)
         self._tail = (slices[0].first_frame + count, frames[:, -2:], notes[:, -1:])
         self._last_white = white[:, -1:]
         return self._runs(first_frame, sent_white, sent_notes)
@@ -293,11 +293,12 @@ def _joined(runs: list[FrameRun]) -> list[FrameRun]:
             groups.append(group)
         group.append(run)
     return [
-        FrameRun(
-            group[0].channel_hz,
-            group[0].first_frame,
-            np.concatenate([run.frames for run in group]).reshape(-1, FRAME_SAMPLES),
-            np.concatenate([run.notes.view(np.uint8) for run in group]).view(NOTE),
+        replace(
+            first,
+            frames=np.concatenate([run.frames for run in (first, *rest)]),
+            notes=join_notes([run.notes for run in (first, *rest)]),
         )
-        for group in groups
+        if rest
+        else first
+        for first, *rest in groups
     ]

@@ -19,12 +19,16 @@ STRETCHES_PER_S = round(1 / (STRETCH_FRAMES * FRAME_S))
 RELEARN_STRETCHES = 20
 _QUIET_SIGMAS = 3.5
 _SLOW_STRETCHES = 8
-_FLOOR_STRETCHES, _SHAPE_STRETCHES = 32, 10 * STRETCHES_PER_S
+_FLOOR_STRETCHES, _SHAPE_AVERAGES = 32, 2000
 _STRONGEST_SPUR = 10 ** (9.8 / 10)
 _HIGHEST_STEP = 10 ** (9.7 / 10)
 _LINGERING_POWER, _LINGERING_S = 10 ** (-12 / 10), 60
 """An excess this weak that lasts this long becomes noise, or one small change would hold the channel for months."""
 _LISTED_NOTCH = 1e4
+_BLOCK_MEANS = np.vstack(
+    [np.kron(np.eye(4), np.full(BLOCK_FRAMES, 1 / BLOCK_FRAMES)), np.full(STRETCH_FRAMES, 1 / STRETCH_FRAMES)]
+)
+"""[mean, frame]: of each block of a stretch, and then of all."""
 _FIFTH_OF_A_BLOCK = 0.925
 """The lowest fifth of a band's powers over eight frames of noise ends at this share of their mean."""
 
@@ -87,7 +91,7 @@ class NoiseModel:
             self._meter.add(bands[first : first + STRETCH_FRAMES] / self.floor - 1)
 
     def _set_tests(self) -> None:
-        measured = self._meter.wander
+        measured = self._meter.wander()
         # The shape is itself an estimate, and a floor that follows the capture is less exact than one that is measured.
         level = np.hypot(measured.level, 0.01 * (self._busy_stretches > 2 * STRETCHES_PER_S))
         self.wander = Wander(
@@ -110,15 +114,15 @@ class NoiseModel:
 
         `capture_level` is the recent low level of each band of the capture outside this channel.
         """
-        mean = excess.mean(0)
-        level = float(mean.mean())
-        self._blocks.append((1 + excess.reshape(-1, BLOCK_FRAMES, BANDS).mean(1)) * self.floor)
+        means = _BLOCK_MEANS @ excess
+        mean, level = means[-1], float(means[-1].sum()) / BANDS
+        self._blocks.append((1 + means[:-1]) * self.floor)
         self._levels.append(np.inf if overload else level)  # clipping pushes the noise down
         low = level < -max(0.1, 4 * self.wander.level)
         self._low_stretches = self._low_stretches + 1 if low else 0
 
         slow = self._slow + (mean - self._slow) / _SLOW_STRETCHES
-        now_sigmas, slow_sigmas = self._tests.sigmas(np.stack([mean, slow])).max(1).tolist()
+        now_sigmas, slow_sigmas = self._tests.sigmas(np.array([mean, slow])).max(1).tolist()
         if now_sigmas < 2 * _QUIET_SIGMAS and not low:  # a plain packet would linger in the slow average
             self._slow = slow
         self._busy_stretches += 1
@@ -138,18 +142,20 @@ class NoiseModel:
         return None
 
     def _learn(self, excess: Floats, frames: Samples, capture_level: Floats) -> None:
-        self._meter.add(excess)
-        self._move(1 + float(excess.mean()) / _FLOOR_STRETCHES)
-        seen = whitening.spectra(frames.reshape(-1, BINS))
-        self._averages = min(self._averages + len(seen), _SHAPE_STRETCHES * len(seen))
-        self.spectrum += (seen.mean(0) - self.spectrum) * (len(seen) / self._averages)
+        self._move(1 + self._meter.add(excess) / _FLOOR_STRETCHES)
         self._quiet_floor, self._quiet_capture = self.floor, capture_level
         self._busy_stretches, self._too_high = 0, False
         self._targets.clear()
         self._learnt_stretches += 1
-        if self._learnt_stretches % (STRETCHES_PER_S // 2) == 0:
+        # The shape changes slowly: once it is well known, part of the samples is enough to follow it.
+        known = self._averages >= _SHAPE_AVERAGES
+        if not known or self._learnt_stretches % 3 == 0:
+            seen = whitening.spectra(frames.reshape(-1, BINS)).mean(0)
+            self._averages = min(self._averages + frames.size / BINS, _SHAPE_AVERAGES)
+            self.spectrum += (seen - self.spectrum) * (frames.size / BINS / self._averages)
+        if self._learnt_stretches % (2 * STRETCHES_PER_S if known else STRETCHES_PER_S // 2) == 0:
             self.response = whitening.design(self.spectrum, self._averages, self._notches)[0]
-        if self._learnt_stretches % 4 == 0:
+        if self._learnt_stretches % 6 == 0:
             self._set_tests()
 
     def _move(self, ratio: float) -> None:

@@ -23,8 +23,20 @@ def _contrast(run: int) -> Floats:
     return np.asarray(means * np.sqrt(FRAME_SAMPLES * run / (runs - 1)))
 
 
-_CONTRASTS = np.hstack([_contrast(run) for run in _RUNS])
-_CONTRAST_STARTS = np.cumsum([0, *(STRETCH_FRAMES // run for run in _RUNS[:-1])])
+def _parts() -> list[Floats]:
+    """Weights [frame and band, part] whose squares, added by group, give the level twice, spreads and unevenness."""
+    all_frames, all_bands = np.full((STRETCH_FRAMES, 1), 1 / STRETCH_FRAMES), np.full((BANDS, 1), 1 / BANDS)
+    bands = np.eye(BANDS) - 1 / BANDS
+    return [
+        *[np.kron(all_frames, all_bands)] * 2,
+        *(np.kron(_contrast(run), all_bands) for run in _RUNS),
+        np.kron(all_frames, bands),
+        np.kron(all_frames, bands.reshape(BANDS, 4, -1).sum(2)),
+    ]
+
+
+_PARTS = np.hstack(_parts()).astype(np.float32)
+_PART_STARTS = np.cumsum([0, *(group.shape[1] for group in _parts()[:-1])])
 
 
 class WanderMeter:
@@ -37,23 +49,22 @@ class WanderMeter:
             [level, level, *[_UNMEASURED.spread] * len(_RUNS), *(_UNMEASURED.band**2 + _UNEVEN_BY_CHANCE)]
         )
         self._quick = self._slow.copy()
-        self.wander = _UNMEASURED
 
-    def add(self, excess: Floats) -> None:
-        """Take [32 frames, band] of excess over the floor, from a stretch without signals."""
-        by_frame, by_band = excess.mean(1), excess.mean(0)
-        level = float(by_band.mean())
-        spreads = np.add.reduceat((by_frame @ _CONTRASTS) ** 2, _CONTRAST_STARTS)
+    def add(self, excess: Floats) -> float:
+        """Take [32 frames, band] of excess over the floor, from a stretch without signals, and return its mean."""
+        parts = excess.reshape(-1) @ _PARTS
+        level = float(parts[0])
+        seen = np.add.reduceat(parts * parts, _PART_STARTS)
         # Rises that look like signals never get here, so falls, counted twice, stand in for them.
-        by_band -= level
-        quarters = by_band.reshape(4, -1).sum(1)
-        seen = np.array([level**2, 2 * min(level, 0) ** 2, *spreads, by_band @ by_band, quarters @ quarters])
+        seen[1] *= 2 * (level < 0)
         self._stretches += 1
         self._slow += (seen - self._slow) / min(self._stretches, _SLOW_STRETCHES)
         self._quick += (seen - self._quick) / min(self._stretches, _QUICK_STRETCHES)
+        return level
 
-        values = np.maximum(self._slow, 0.6 * self._quick).tolist()
-        spread = max(_LEAST.spread, *values[2 : 2 + len(_RUNS)])
-        uneven = max(values[-2] - _UNEVEN_BY_CHANCE[0], values[-1] - _UNEVEN_BY_CHANCE[1], 0)
-        level_variance = max(max(values[:2]) - spread / _STRETCH_SAMPLES, 0)
-        self.wander = Wander((level_variance + _LEAST.level**2) ** 0.5, (uneven + _LEAST.band**2) ** 0.5, spread)
+    def wander(self) -> Wander:
+        level, falls, *spreads, bands, quarters = np.maximum(self._slow, 0.6 * self._quick).tolist()
+        spread = max(_LEAST.spread, *spreads)
+        uneven = max(bands - _UNEVEN_BY_CHANCE[0], quarters - _UNEVEN_BY_CHANCE[1], 0)
+        common = max(max(level, falls) - spread / _STRETCH_SAMPLES, 0)
+        return Wander((common + _LEAST.level**2) ** 0.5, (uneven + _LEAST.band**2) ** 0.5, spread)

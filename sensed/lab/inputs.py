@@ -63,7 +63,7 @@ class FieldInputs(nn.Module):
         self.pools = _constant(pools * np.sqrt(samples)[:, None] / STEPS)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        receivers = frames.shape[1]
+        receivers = frames.shape[1]  # a trace keeps only the branch that its example takes: the exporter joins both
         index = torch.arange(receivers, device=frames.device)
         identity = (index[:, None] == index).float()
         root_count = identity.sum().sqrt()
@@ -73,23 +73,34 @@ class FieldInputs(nn.Module):
         coefficients = torch.cat([padded[:, :-1], padded[:, 1:]], -1) @ self.transform
         coefficients = coefficients.reshape(-1, receivers, 2 * STEPS, ROWS)  # I and Q alternate along time
 
-        trace, coherence, weights = self._cooperate(coefficients, identity, root_count)
-        mean_power = (coefficients * coefficients).mean(1).reshape(-1, STEPS, 2, ROWS).sum(2)
-        mixed = (weights @ coefficients.flatten(2)).reshape(-1, 2, STEPS, 2, ROWS)
-        beam_i, beam_q = mixed[:, 0, :, 0] + mixed[:, 1, :, 1], mixed[:, 0, :, 1] - mixed[:, 1, :, 0]
-        maps = torch.stack([(mean_power - 1) * root_count, beam_i * beam_i + beam_q * beam_q - 1], 1)
+        squares = (coefficients * coefficients).reshape(-1, receivers, STEPS, 2 * ROWS)
+        if receivers == 1:  # the same values, without the many tiny products
+            power = squares[:, 0, :, :ROWS] + squares[:, 0, :, ROWS:] - 1
+            trace = power.sum(1) @ self.pools.T
+            coherence = (trace * trace - 1) * 0.5**0.5
+            maps = _squashed(power)[:, None].expand(-1, 2, -1, -1)
+            average = view.reshape(-1, FRAME_SAMPLES, 2).transpose(1, 2).unbind(1)
+        else:
+            trace, coherence, weights = self._cooperate(coefficients, identity, root_count)
+            mean_squares = squares.mean(1)
+            power = mean_squares[..., :ROWS] + mean_squares[..., ROWS:] - 1
+            beam_i, beam_q = _weighted(
+                (weights @ coefficients.flatten(2)).reshape(-1, 2, STEPS, 2, ROWS).transpose(2, 3)
+            )
+            maps = _squashed(torch.stack([power * root_count, beam_i * beam_i + beam_q * beam_q - 1], 1))
+            average = _weighted((weights @ view).reshape(-1, 2, FRAME_SAMPLES, 2).transpose(2, 3))
 
         energy = (step_power.mean(-1) - 1) * FRAME_SAMPLES**0.5
         mean_energy = energy.mean(1, keepdim=True) * root_count
         flat = torch.zeros_like(trace[:, None, :ROWS])
         rows = [trace[:, :-1].reshape(-1, 2, ROWS), coherence[:, :-1].reshape(-1, 2, ROWS)]
         rows = [_squashed(torch.cat([*rows, flat + mean_energy[..., None]], 1)), flat + self.position]
-        image = torch.cat([_squashed(maps), torch.cat(rows, 1)[:, :, None].expand(-1, -1, STEPS, -1)], 1)
+        image = torch.cat([maps, torch.cat(rows, 1)[:, :, None].expand(-1, -1, STEPS, -1)], 1)
 
         whole = [mean_energy, energy.amax(1, keepdim=True), coherence[:, -1:], 8 * exponent.mean(1)]
         whole.append(torch.zeros_like(mean_energy) + 4 / root_count)
         step_z = (step_power - 1) * HOP_SAMPLES**0.5
-        varying = [step_z.mean(1) * root_count, step_z.amax(1), *_magnitude_and_phase(weights @ view)]
+        varying = [step_z.mean(1) * root_count, step_z.amax(1), *_magnitude_and_phase(*average)]
         sequence = torch.cat([torch.stack(varying, -1), torch.cat(whole, 1)[:, None].expand(-1, STEPS, -1)], -1)
         return image[:, None], _squashed(sequence)
 
@@ -130,10 +141,13 @@ def _through_score_function(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return view * torch.rsqrt(2 * (view * view).mean(-1, keepdim=True) + 1e-12), step_power, exponent
 
 
-def _magnitude_and_phase(mixed: Tensor) -> list[Tensor]:
+def _weighted(products: Tensor) -> tuple[Tensor, Tensor]:
+    """I and Q of conjugate weights times samples, from [batch, the weights' part, the samples' part, ...]."""
+    return products[:, 0, 0] + products[:, 1, 1], products[:, 0, 1] - products[:, 1, 0]
+
+
+def _magnitude_and_phase(i: Tensor, q: Tensor) -> list[Tensor]:
     """Per step, the aligned average's power and the cosine and sine of its phase increment, weighted by magnitude."""
-    parts = mixed.reshape(-1, 2, FRAME_SAMPLES, 2).transpose(2, 3)
-    i, q = parts[:, 0, 0] + parts[:, 1, 1], parts[:, 0, 1] - parts[:, 1, 0]
     last_i, last_q = functional.pad(i[:, :-1], (1, 0)), functional.pad(q[:, :-1], (1, 0))
     series = [i * i + q * q - 1, i * last_i + q * last_q, q * last_i - i * last_q]
     return [values.reshape(-1, STEPS, HOP_SAMPLES).sum(-1) * HOP_SAMPLES**-0.5 for values in series]

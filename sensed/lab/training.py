@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,6 +18,7 @@ from torch.nn import functional
 from sensed.detect.registry import Manifest
 from sensed.errors import InputError
 from sensed.lab import examples, seeds
+from sensed.lab.inputs import FieldInputs
 from sensed.lab.network import CONFIGS, BcamNet
 from sensed.stream import FRAME_SAMPLES, Floats, Samples
 
@@ -139,13 +141,12 @@ def load_network(model: Path) -> BcamNet:
     return network.eval()
 
 
-def export(network: BcamNet, path: Path, recipe: Recipe, seed: int) -> Path:
-    """Write the graph, the weights as plain arrays, and the manifest."""
+def _traced(network: BcamNet, receivers: int) -> onnx.ModelProto:
     graph = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # about the tracer, whose graph the tests compare with PyTorch
         torch.onnx.export(
             network.eval(),
-            (torch.ones(3, 4, FRAME_SAMPLES, 2),),
+            (torch.ones(3, receivers, FRAME_SAMPLES, 2),),
             graph,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=17,
@@ -153,11 +154,35 @@ def export(network: BcamNet, path: Path, recipe: Recipe, seed: int) -> Path:
             output_names=["score"],
             dynamic_axes={"frames": {0: "batch", 1: "receivers"}, "score": {0: "batch"}},
         )
-    path.write_bytes(graph.getvalue())
+    return onnx.load_from_string(graph.getvalue())
+
+
+def _graph(network: BcamNet) -> bytes:
+    """A trace holds no branch, so where one receiver takes a shorter way, the graph chooses between two traces."""
+    model = _traced(network, 4)
+    if isinstance(network.inputs, FieldInputs):
+        branches = {}
+        for name, trace in (("then_branch", _traced(network, 1)), ("else_branch", model)):
+            branches[name] = onnx.compose.add_prefix_graph(trace.graph, name[:4], rename_inputs=False)
+            del branches[name].input[:]
+        nodes = [
+            onnx.helper.make_node("Shape", ["frames"], ["receivers"], start=1, end=2),
+            onnx.helper.make_node("Constant", [], ["one"], value_ints=[1]),
+            onnx.helper.make_node("Equal", ["receivers", "one"], ["alone"]),
+            onnx.helper.make_node("If", ["alone"], ["score"], None, None, None, None, **branches),
+        ]
+        model.graph.CopyFrom(onnx.helper.make_graph(nodes, "bcam", model.graph.input, model.graph.output))
+    return bytes(model.SerializeToString())
+
+
+def export(network: BcamNet, path: Path, recipe: Recipe, seed: int) -> Path:
+    """Write the graph, the weights as plain arrays, and the manifest."""
+    graph = _graph(network)
+    path.write_bytes(graph)
     np.savez(path.with_suffix(".npz"), **{key: value.numpy() for key, value in network.state_dict().items()})
     Manifest(
         name=path.stem,
-        sha256=hashlib.sha256(graph.getvalue()).hexdigest(),
+        sha256=hashlib.sha256(graph).hexdigest(),
         inputs="frames: float32 [batch, 1 to 16 receivers, 256 samples, I and Q] at 200 kS/s, noise of unit power",
         output="score: float32 [batch], the logit of occupied minus that of vacant",
         parameters=sum(weights.numel() for weights in network.parameters()),

@@ -11,7 +11,8 @@ RATES_HZ = [200e3, 210e3, 250e3, 1.024e6, 1_234_567, 2e6, 2.048e6, 2.4e6, 10e6 /
 
 def channelise(iq, rate_hz, offsets_hz):
     channeliser = Channeliser(rate_hz, offsets_hz, 12.5e3)
-    slices = channeliser.process(iq.astype(np.complex64), 0) + channeliser.flush()
+    channeliser.put(iq.astype(np.complex64), 0)
+    slices = channeliser.take() + channeliser.flush()
     return np.concatenate([piece.frames for piece in slices], axis=1).reshape(
         len(offsets_hz), -1
     ), channeliser.offsets_hz
