@@ -8,7 +8,7 @@ from sensed.detect.decider import Decider
 from sensed.detect.site import Site, site_for
 from sensed.errors import InputError
 from sensed.fusion.aligner import STEP_FRAMES, Aligner, decide_aligned
-from sensed.fusion.grid import Aligned
+from sensed.fusion.grid import Aligned, ChannelEnd
 from sensed.fusion.lanes import Member
 from sensed.link.packing import Batch
 from sensed.receiver.channels import Wanted
@@ -41,6 +41,7 @@ def decide(
             yield step
         else:
             yield from decide_aligned(decider, step)
+    yield from decider.flush()
 
 
 def align(
@@ -62,6 +63,7 @@ def align(
         aligner.watch(receivers[-1].member, pipeline.channels_hz)
 
     taken_frame = 0.0
+    finished_hz: set[int] = set()
     while receivers:
         # Reading from whoever is furthest behind keeps the queues short.
         receiver = min(receivers, key=lambda receiver: receiver.until_frame)
@@ -71,11 +73,16 @@ def align(
         if block is None:
             aligner.watch(receiver.member, ())
             receivers.remove(receiver)
+            finished_hz.update(receiver.pipeline.channels_hz)
         until_frame = min((receiver.until_frame for receiver in receivers), default=math.inf)
         if until_frame - taken_frame >= STEP_FRAMES * 3 // 4:  # larger steps cost less a frame
             taken_frame = until_frame
             while step := aligner.take(0.0):
-                yield step
+                # Nothing is missing where a recording simply ends, so its channels do not turn unknown.
+                last = {item.channel_hz: item for item in step if item.channel_hz in finished_hz}
+                yield [
+                    item for item in step if not (isinstance(item, ChannelEnd) and last.get(item.channel_hz) is item)
+                ]
 
 
 def _put(aligner: Aligner, receiver: _Receiver, batches: Iterable[Batch]) -> None:

@@ -14,14 +14,14 @@ from sensed import offline
 from sensed.detect.decider import Decider
 from sensed.detect.detector import Detector
 from sensed.detect.registry import load_detector
-from sensed.detect.site import load_sites
+from sensed.detect.site import load_sites, site_for
 from sensed.errors import InputError
 from sensed.receiver.channels import channels_for_sources
 from sensed.records import Event, Notice, Record
 from sensed.settings import ScanOptions, as_receiver_id, nearest, recording_id
 from sensed.sources.base import Block, Source
 from sensed.sources.recording import find_recordings, open_streams
-from sensed.state import state_path
+from sensed.state import find_state
 from sensed.stream import FRAME_S, AlignedRun, Samples
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -48,6 +48,8 @@ class Summary:
     occupied_s: float = 0.0
     observed_s: float = 0.0
     """Like `occupied_s`, added over the channels. Unknown time is left out."""
+    sensitivity_db: tuple[float | None, ...] = ()
+    """For each channel, as it ended: the SNR at which nine in ten 46 ms packets are found."""
 
 
 @dataclass
@@ -61,10 +63,12 @@ class Scan:
 
     def __post_init__(self) -> None:
         self._wanted = channels_for_sources(self.options, self.sources)
-        self._sites = load_sites(state_path(self.options.state_dir))
+        self._sites = load_sites(folder := find_state(self.options.state_dir, holding="sites"))
         ids = self.options.id or _ids(self.sources)
         if len(ids) != len(self.sources) or len(set(ids)) < len(ids):
             raise InputError(f"give --id once for each fused recording ({len(self.sources)} here), each one different")
+        if any(site_for(self._sites, name) for name in ids):
+            log.info("%s: using the calibration in %s", self.file, folder)
         self._receivers = [
             (name, _Followed(source, self._note)) for name, source in zip(ids, self.sources, strict=True)
         ]
@@ -92,6 +96,7 @@ class Scan:
             yield record
         status = decider.status()
         summary.channels_hz = tuple(sorted(status))
+        summary.sensitivity_db = tuple(status[channel_hz].sensitivity_db for channel_hz in summary.channels_hz)
         counts = [channel.frame_counts for channel in status.values()]
         summary.observed_s = FRAME_S * sum(count["occupied"] + count["vacant"] for count in counts)
 

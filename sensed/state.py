@@ -28,11 +28,16 @@ def state_for_writing(chosen: Path | None) -> Path:
     return folder
 
 
-def state_for_reading(chosen: Path | None, holding: str = ".") -> Path:
+def find_state(chosen: Path | None, holding: str = ".") -> Path:
     """Like `state_path`, but the system service's folder where the user's own lacks the entry `holding`."""
     folder = state_path(chosen)
-    if chosen is None and not (folder / holding).exists() and SYSTEM_STATE_DIR.exists():
-        folder = SYSTEM_STATE_DIR
+    return (
+        SYSTEM_STATE_DIR if chosen is None and not (folder / holding).exists() and SYSTEM_STATE_DIR.exists() else folder
+    )
+
+
+def state_for_reading(chosen: Path | None, holding: str = ".") -> Path:
+    folder = find_state(chosen, holding)
     log.info("using the state folder %s", folder)
     return folder
 

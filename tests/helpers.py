@@ -82,7 +82,7 @@ class RawPeer:
     """A receiver that sends exactly what the test says."""
 
     def __init__(self, socket, name, pace, channels_hz):
-        self.socket, self.sequence, self.frames = socket, 0, 0
+        self.socket, self.sequence, self.frames, self.connection = socket, 0, 0, 0
         self.hello = wire.Hello(id=name, session=1, pace=pace, channels_hz=channels_hz, sent_s=0.0)
 
     def greet(self):
@@ -92,11 +92,13 @@ class RawPeer:
         while True:
             answer = wire.decode(self.socket.recv())
             if isinstance(answer, wire.Refusal) or getattr(answer, "hello_sent_s", None) == self.hello.sent_s:
+                self.connection = getattr(answer, "connection", 0)
                 return answer
 
     def message(self, batch, origin_s, **header):
         data = wire.encode_samples(
-            wire.Header(self.sequence, self.frames, 0, origin_s, **header), wire.encode_body(batch)
+            wire.Header(self.sequence, self.frames, 0, origin_s, connection=self.connection, **header),
+            wire.encode_body(batch),
         )
         self.sequence += 1
         self.frames += batch.n_frames

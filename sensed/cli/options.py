@@ -117,7 +117,8 @@ def _from_file(command: str, fields: Mapping[str, FieldInfo], path: Path) -> dic
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f'{path} is not valid TOML: {error}. Text needs quotes, as in center = "868.1M".') from None
+        hint = ' Text needs quotes, as in center = "868.1M".' * str(error).startswith(("Invalid value", "Expected new"))
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
 
     tables = {key: value for key, value in document.items() if isinstance(value, dict)}
     shared = _spelt({key: value for key, value in document.items() if key not in tables}, path)

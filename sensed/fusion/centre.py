@@ -30,6 +30,7 @@ from sensed.stream import AlignedRun
 
 STEP_S = 0.008
 """The shortest time between two batches. Shorter would cost more in overhead than it gains in latency."""
+TURN_S = 0.002
 STATUS_S = 0.05
 TIDY_S = 0.25
 STALL_S = 0.5
@@ -54,7 +55,7 @@ class Centre:
         self._latest = Update(time.time())
         self._feeds: list[Feed] = []
         self._runs: list[AlignedRun] = []
-        self._status_s = self._tidied_s = -math.inf
+        self._decided_s = self._status_s = self._tidied_s = -math.inf
         self._turned_s = time.monotonic()
         with ExitStack() as undo:
             self._listener = Listener(context, options.bind, self._state_dir, options.curve)
@@ -96,7 +97,7 @@ class Centre:
             alive()
             waited_from_s = time.monotonic()
             if not self._aligner.behind:
-                time.sleep(max(self._turned_s + STEP_S - waited_from_s, 0))
+                time.sleep(max(max(self._decided_s + STEP_S, self._turned_s + TURN_S) - waited_from_s, 0))
                 self._listener.wait(STATUS_S if self._aligner.queued else TIDY_S)
             if time.monotonic() - waited_from_s > STALL_S or work_s > STALL_S:
                 # This process was held up. Let everyone's backlog come in before judging who is absent.
@@ -118,19 +119,21 @@ class Centre:
         records: list[Record] = [*self._roster.take_notices(), *decide_aligned(self._decider, aligned), *extra()]
         runs = [item for item in aligned if isinstance(item, AlignedRun)]
         self._runs += runs if self._wants_runs else []
+        self._decided_s = self._turned_s if runs else self._decided_s
         self._note(runs, records)
-        due = bool(records) or tidy or (bool(runs) and self._turned_s - self._status_s >= STATUS_S)
+        # A receiver that is saying goodbye may be gone at once, and whoever waited for it expects final totals.
+        eventful = tidy or bool(records) or self._roster.owes_goodbye
+        due = eventful or (bool(runs) and self._turned_s - self._status_s >= STATUS_S)
         if due:
-            self._status_s = self._turned_s
-            self._latest = Update(time.time(), channels=self._channels(), receivers=self._latest.receivers)
+            self._status_s, now_s, stepped_s = self._turned_s, self._roster.now_s(), self._roster.stepped_s
+            health = self._latest.receivers
+            if tidy or self._roster.owes_goodbye:
+                health = {name: peer.health(now_s, stepped_s) for name, peer in self._roster.peers.items()}
+            self._latest = Update(time.time(), channels=self._channels(), receivers=health)
         self._roster.feed_back([record for record in records if isinstance(record, State)], self._latest.channels)
-        self._roster.acknowledge()
-        if tidy or (records and any(isinstance(record, Event) for record in records)):
-            now_s, stepped_s = self._roster.now_s(), self._roster.stepped_s
-            health = {name: peer.health(now_s, stepped_s) for name, peer in self._roster.peers.items()}
-            self._latest = replace(self._latest, receivers=health)
         self._metrics.count(records, self._latest.channels if due else {})
-        if records or tidy or len(self._runs) > 64:
+        self._roster.acknowledge()
+        if eventful or len(self._runs) > 64:
             update, self._runs = replace(self._latest, records=records, runs=self._runs), []
             for feed in self._feeds:
                 feed.put(update)

@@ -65,6 +65,11 @@ class Roster:
         self._notices: list[Notice] = []
         aligner.holding = expect > 0
 
+    @property
+    def owes_goodbye(self) -> bool:
+        sessions = (peer.session for peer in self._routes.values() if peer.member.reachable)
+        return any(session.ended_s is not None and session.acknowledged < session.sequence for session in sessions)
+
     def now_s(self) -> float:
         """The link's clock: Unix time as of start-up, without the steps since."""
         return time.monotonic() + self._unix_at_start_s
@@ -137,7 +142,11 @@ class Roster:
             return self._greet(incoming, message, now_s)
         if not isinstance(message, tuple):
             return "malformed"
-        return self._take(peer, *message, now_s) if peer else "stranger"
+        return (
+            self._take(peer, *message, now_s)
+            if peer and message[0].connection == peer.session.connection
+            else "stranger"
+        )
 
     def _take(self, peer: Peer, header: wire.Header, batch: Batch, now_s: float) -> str | None:
         member = peer.member
@@ -222,8 +231,9 @@ class Roster:
         return peer
 
     def _full(self, peer: Peer | None, now_s: float) -> str | None:
-        others = sum(other is not peer and other.member.answers(now_s) for other in self._routes.values())
-        return f"it is full, with {MAX_PEERS} receivers" if others >= MAX_PEERS else None
+        others = [other for other in self._routes.values() if other is not peer and other.session.ended_s is None]
+        full = sum(other.member.answers(now_s) for other in others) >= MAX_PEERS
+        return f"it is full, with {MAX_PEERS} receivers" if full else None
 
     def _no_room(self, member: Member, channels_hz: Sequence[int]) -> str | None:
         if len(self._aligner.grids.keys() | channels_hz) > MAX_CENTRE_CHANNELS:

@@ -234,7 +234,9 @@ class Uplink:
         if abs(origin_s - self._origin_s) > CLOCK_JUMP_S:
             self._clock_epoch = (self._clock_epoch + 1) % 2**16
         self._origin_s = origin_s
-        return wire.encode_samples(replace(header, origin_s=origin_s, clock_epoch=self._clock_epoch), body)
+        assert self._ack
+        header = replace(header, origin_s=origin_s, clock_epoch=self._clock_epoch, connection=self._ack.connection)
+        return wire.encode_samples(header, body)
 
     def _send(self, data: bytes) -> bool:
         try:

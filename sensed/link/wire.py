@@ -31,7 +31,7 @@ Pace = Literal["live", "paced", "lossless"]
 
 _MAGIC = b"SNSD"
 _PREFIX = struct.Struct("<4sBB")
-_HEADER = struct.Struct("<QQQdH?")
+_HEADER = struct.Struct("<QQQdH?Q")
 _BODY = struct.Struct("<QQBHH")
 _RUN = struct.Struct("<qQH")
 _SAMPLES_KIND = 0
@@ -66,6 +66,8 @@ class Header:
     clock_epoch: int = 0
     """Changes when `origin_s` jumps for a reason that the receiver knows."""
     last: bool = False
+    connection: int = 0
+    """From the latest `Ack`. Batches sent before a reconnection was noticed would overtake those that it lost."""
 
 
 class _Json(BaseModel):
@@ -156,7 +158,7 @@ def encode_body(batch: Batch) -> bytes:
 
 def encode_samples(header: Header, body: bytes) -> bytes:
     fields = header.sequence, header.frames_before, header.dropped_before, header.origin_s, header.clock_epoch
-    return _PREFIX.pack(_MAGIC, VERSION, _SAMPLES_KIND) + _HEADER.pack(*fields, header.last) + body
+    return _PREFIX.pack(_MAGIC, VERSION, _SAMPLES_KIND) + _HEADER.pack(*fields, header.last, header.connection) + body
 
 
 def decode(data: bytes) -> Control | tuple[Header, Batch]:

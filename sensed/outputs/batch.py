@@ -114,7 +114,9 @@ def _describe(summary: Summary) -> str:
     events = {0: "no events", 1: "1 event"}.get(summary.events, f"{summary.events} events")
     channels = f" on {len(summary.channels_hz)} channels" if len(summary.channels_hz) > 1 else ""
     occupied = f", {summary.occupied_s / summary.observed_s:.1%} occupied" if summary.events else ""
-    return f"{events} in {summary.duration_s:.2f} s{channels}{occupied}"
+    known_db = [snr_db for snr_db in summary.sensitivity_db if snr_db is not None]
+    reach = f"; sensitive to {max(known_db):.0f} dB" if known_db else ""
+    return f"{events} in {summary.duration_s:.2f} s{channels}{occupied}{reach}"
 
 
 class ProgressBar:

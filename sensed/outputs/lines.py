@@ -54,7 +54,7 @@ def plain(value: Any, name: str = "") -> Any:
         digits = 6 if name.endswith("_s") else 2 if name.endswith(("_db", "_dbfs", "_hz")) else None
         return None if not math.isfinite(value) else value if digits is None else round(value, digits)
     if isinstance(value, tuple):
-        return [plain(item) for item in value]
+        return [plain(item, name) for item in value]
     if hasattr(value, "__dataclass_fields__"):
         return {key: plain(item, key) for key in value.__match_args__ if _shown(key, item := getattr(value, key))}
     return value

@@ -111,9 +111,12 @@ class Receiver:
         self._finish()
 
     def _live_blocks(self) -> Iterator[Block]:
+        offset_s = unix_offset_s()
         for block in self._source.blocks():
-            if block.time_s is not None and len(block.iq):
-                self._origin_s = block.time_s - unix_offset_s() - block.first_sample / self._source.info.rate_hz
+            # If the date has just stepped, there is no telling on which side of the step this block was stamped.
+            before_s, offset_s = offset_s, unix_offset_s()
+            if block.time_s is not None and len(block.iq) and abs(offset_s - before_s) < 1e-3:
+                self._origin_s = block.time_s - offset_s - block.first_sample / self._source.info.rate_hz
             yield block
 
     def _replayed_blocks(self) -> Iterator[Block]:

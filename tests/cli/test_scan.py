@@ -4,6 +4,7 @@ import pty
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,7 +116,7 @@ def test_a_terminal_gets_readable_lines_and_progress(tmp_path):
     with subprocess.Popen([*SENSED, "scan", path], stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}):
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", 0) as terminal, suppress(OSError):
+        with os.fdopen(ours, "rb", 0) as terminal, suppress(OSError):
             while more := terminal.read(4096):
                 shown += more
     assert shown.count(b"868.100 MHz") == 3
@@ -130,8 +131,7 @@ def test_memory_does_not_grow_with_length(tmp_path):
         command = [*SENSED, "scan", "-", "--rate", "2.4M", "--format", "cu8"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
             process.stdin.writelines([path.read_bytes()] * seconds)
-            with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
-                return int(status.read().partition("VmHWM:")[2].split()[0]) / 1000
+            return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
 
     assert peak_mb(2100 if LONG else 40) < min(peak_mb(10) + 10, 300)  # 2100 s are 10 GB
 

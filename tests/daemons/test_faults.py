@@ -97,10 +97,11 @@ def test_a_centre_that_is_frozen_or_restarted_is_found_again(fusion, radio):
     receiver, centre = radio(address), fusion("--bind", address)
     receiver.until(lambda: state(receiver) != "unknown")
     centre.signal(signal.SIGSTOP)
-    receiver.until(lambda: state(receiver) == "unknown" and "frames dropped" in receiver.log)
+    frozen_s = time.time()
+    receiver.until(lambda: state(receiver) == "unknown" and time.time() > frozen_s + 3)  # longer than its queues
     centre.signal(signal.SIGCONT)
     next_event(centre, ["a"])
-    assert centre.metrics()("frames_dropped_total", cause="receiver_queue") > 0
+    centre.until(lambda: centre.metrics()("frames_dropped_total", cause="receiver_queue") > 0)
     assert centre.metrics()("decisions_total", state="unknown") > 0
     centre.kill()
     centre, listening_s = fusion("--bind", address), time.time()
@@ -215,7 +216,7 @@ def test_sensing_goes_on_when_nobody_reads_standard_output(tmp_path, fusion, su)
 def test_sighup_resets_the_floor(tmp_path, fusion, su, whom):
     Scene(20, 250e3, floor_db=lambda time_s: 15.0 * (time_s > 1.3)).write(path := tmp_path / "jam_868.1M_250k.cu8")
     daemons = {"centre": (centre := fusion()), "receiver": su(centre.address, "--replay", path, "--start-time", 0)}
-    centre.until(lambda: state(centre) == "occupied")
+    centre.until(lambda: centre.metrics()("channel_seconds_total", state="occupied") > 1.5)
     daemons[whom].signal(signal.SIGHUP)
     (event,) = centre.until(lambda: centre.of_type("event"))
     assert event["duration_s"] < 15

@@ -87,7 +87,8 @@ def test_no_key_or_the_wrong_centres_key_gets_nothing_in(tmp_path, keygen, fusio
 
 
 def test_keygen_never_replaces_a_key_by_accident(tmp_path, keygen, capsys):
-    assert (step := keygen("c", "centre")) == keygen("c", "centre")
+    step = keygen("c", "centre")
+    assert step == keygen("c", "centre")
     allow = keygen("r", "receiver", "roof", step[-1])
     keygen("c", *allow)
     for arguments in (

@@ -85,22 +85,29 @@ def test_each_kind_of_bad_message_has_its_cause():
         assert cause(data) == "malformed"
 
 
+SEEDS = [encoded(noise_batch(4, 2, (1, 2), bits=8)), encoded(noise_batch(0, 1)), wire.encode_control(HELLO)]
+
+
+def refused_or_safe(data):
+    try:
+        message = wire.decode(data)
+    except wire.BadMessage:
+        return
+    for run in message[1].runs if isinstance(message, tuple) else ():
+        assert np.isfinite(unpacked(run)).all()
+        assert run.channel_hz in message[1].channels_hz
+
+
 @settings(max_examples=600)
 @given(
-    st.sampled_from([encoded(noise_batch(4, 2, (1, 2), bits=8)), wire.encode_control(HELLO)]),
+    st.sampled_from(SEEDS),
     st.lists(st.tuples(st.one_of(st.integers(0, 130), st.integers(-130, -1)), st.integers(0, 255)), max_size=6),
 )
 def test_a_damaged_message_is_refused_or_is_safe_to_use(good, changes):
     data = bytearray(good)
     for at, value in changes:
         data[at % len(data)] = value
-    try:
-        message = wire.decode(bytes(data))
-    except wire.BadMessage:
-        return
-    for run in message[1].runs if isinstance(message, tuple) else ():
-        assert np.isfinite(unpacked(run)).all()
-        assert run.channel_hz in message[1].channels_hz
+    refused_or_safe(bytes(data))
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 40), st.integers(1, 60)), max_size=8), st.integers(3, 50))
