@@ -147,10 +147,9 @@ class EventFinder:
         return self._criteria[1]
 
     def _close(self, tally: Tally) -> None:
-        event = tally.describe(self._end)
-        self._records.append(event)
+        self._records.append(tally.describe(self._end))
         if self._end < self._evidence.end:
-            self._set_state("vacant", event.start_s + event.duration_s)
+            self._set_state("vacant", self._evidence.time_s(self._end))
         self._tally = self._so_far = None
         self._earliest = self._end
 

@@ -39,7 +39,7 @@ class _Seen:
         return float(np.asarray(self.notes)[value]) / self.frames
 
     def signal(self) -> tuple[float, Floats]:
-        """By how many sigmas the likeliest span of cells stands out, and the excess of the cells with signal."""
+        """The sigmas of the likeliest span of cells, and the excess of the cells with signal."""
         excess = self.cells / self.frames
         variance = CELLS / FRAME_SAMPLES / self.frames + 0.01**2
         common = (self.mean(SPREAD) - 1) / FRAME_SAMPLES / self.frames + self.mean(LEVEL_WANDER) ** 2
@@ -52,7 +52,7 @@ class _Seen:
         return float(sigmas[first, end]), np.where(holds, excess, 0)
 
     def power(self, signal: Floats) -> float:
-        """Over the floor: the whole channel's excess where that is certain, and otherwise that of the signal's cells."""
+        """Over the floor: the whole channel's excess where that is certain, or else that of the signal's cells."""
         whole = float(self.cells.mean()) / self.frames
         certain = whole > 10 * math.hypot((FRAME_SAMPLES * self.frames) ** -0.5, self.mean(LEVEL_WANDER))
         return max(whole if certain else float(signal.mean()), 1e-3)
@@ -66,7 +66,9 @@ class Tally:
         self._seen: dict[str, _Seen] = {}
 
     def duration_s(self, end: int) -> float:
-        return max(self._evidence.time_s(end - 1) + FRAME_S - self.start_s, FRAME_S)
+        """By the clock, which a crystal drifts from, unless the clock has stepped."""
+        counted_s, clock_s = (end - self.onset) * FRAME_S, self._evidence.time_s(end - 1) + FRAME_S - self.start_s
+        return clock_s if abs(clock_s - counted_s) < 1e-3 * counted_s else counted_s
 
     def describe(self, end: int) -> Event:
         """The event, if it ends before frame `end`, which never moves back."""

@@ -13,6 +13,8 @@ from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
 BANDS = 16
 BAND_HZ = CHANNEL_RATE_HZ / BANDS
+FIFTH_OF_A_BLOCK = 0.925
+"""The lowest fifth of a band's powers over eight frames of noise ends at this share of their mean."""
 WEAKEST_POWER = 10 ** (-19 / 10)
 """Anything weaker is noise, however long it lasts: every real radio has birdies that come and go down there."""
 

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sensed.dsp.bands import BAND_HZ, BANDS
+from sensed.dsp.bands import BAND_HZ, BANDS, FIFTH_OF_A_BLOCK
 from sensed.dsp.channeliser import Slice
 from sensed.stream import CHANNEL_RATE_HZ, Flags, Floats
 
 _HALF_HZ = CHANNEL_RATE_HZ / 2
 _RECENT_BLOCKS, _BLANKED_BLOCKS = 96, 1000
+_LEAST_SWING, _LARGEST_SWING, _SWING_BLOCKS = 0.045, 0.26, 60_000
+"""Up to a decibel is the radio's own doing, and is remembered for about ten minutes."""
+_QUARTILE_OVER_MEAN = 0.97
+"""Of bands' powers over four blocks of noise."""
 _PASSBAND = 0.42
 """Of the rate, either side of the centre. Beyond it a radio's own filter shapes the noise."""
 # The most that a signal can put into another channel, as shares of its own power.
@@ -34,10 +38,14 @@ class CaptureView:
         passband = np.abs(band_centres_hz) < 2 * _PASSBAND * self._edges[-1]
         self.outside: Flags = (np.abs(self._from_channel) > _HALF_HZ + BAND_HZ) & passband & ~self._dc
         """[channel, band] that show the floor of the rest of the capture."""
+        self.beside: Flags = self._beyond & ~self._dc
+        """The same with the capture's edges, which are all that a narrow capture has."""
         self._watched: Flags = np.asarray(~self._beyond.all(0))
         self._zones = np.where(self._watched, offsets_hz[np.abs(self._from_channel).argmin(0)], band_centres_hz)
         self._history: deque[Floats] = deque(maxlen=_RECENT_BLOCKS)
         self._levels: deque[Floats] = deque(maxlen=20)
+        self._passband = np.flatnonzero(passband & ~self._dc)
+        self._swing = self._last_rise = 0.0
         self._blocks = 0
         self._reported: set[int] = set()
         self.unwatched_hz: list[float] = []
@@ -49,8 +57,23 @@ class CaptureView:
 
     def _set_blanked(self, share: float) -> None:
         self._blanked = share
-        self.blanker_wander = round(share / 3, 3)
-        """The least wander to allow for: the floor rises by three of these when a strong signal blinds the blanker."""
+        self.least_wander = round(max(share / 3, self._swing / 4), 3)
+        """To allow for in every channel: the floor rises when a strong signal blinds the blanker, or it swings."""
+
+    def _note_swing(self, slices: Sequence[Slice]) -> None:
+        """Remember the largest small rise that a whole wide capture has made: rare ones escape a variance."""
+        self._swing *= 1 - len(slices) / _SWING_BLOCKS
+        if len(slices) < 4 or len(self._passband) < 3 * BANDS:
+            return
+        ratios = (
+            np.sort((sum(piece.capture_power for piece in slices) / self.level)[self._passband])
+            * FIFTH_OF_A_BLOCK
+            / len(slices)
+        )
+        rise = float(ratios[len(ratios) // 4]) / _QUARTILE_OVER_MEAN - 1
+        if rise < _LARGEST_SWING:  # or the last one was only the start of a real step
+            self._swing = max(self._swing, self._last_rise)
+        self._last_rise = rise if _LEAST_SWING < rise < _LARGEST_SWING and ratios[-1] < 1.3 * (1 + rise) else 0.0
 
     def _set_levels(self, powers: Floats) -> None:
         self.level = np.partition(powers, len(powers) // 5, axis=0)[len(powers) // 5].astype(float) + 1e-36
@@ -62,6 +85,7 @@ class CaptureView:
 
     def update(self, slices: Sequence[Slice]) -> None:
         self._history.extend(piece.capture_power for piece in slices)
+        self._note_swing(slices)
         self._set_blanked(self._blanked + sum(piece.blanked - self._blanked for piece in slices) / _BLANKED_BLOCKS)
         self._blocks += len(slices)
         if self._blocks >= _RECENT_BLOCKS // 2:

@@ -124,7 +124,7 @@ class Frontend:
     def reset_floor(self) -> None:
         """Take what is on the air now for the noise."""
         for model in self._models:
-            model.wants_survey = True
+            model.survey_stretches = RELEARN_STRETCHES
 
     def take_notices(self) -> list[Notice]:
         while self._capture.unwatched_hz:
@@ -182,7 +182,8 @@ class Frontend:
         self._capture.settle(usable)
         by_frame = np.repeat(powers, [piece.frames.shape[1] for piece in usable], axis=0)
         for channel, (model, outside) in enumerate(zip(self._models, self._capture.outside, strict=True)):
-            model.settle(frames[channel], by_frame[:, outside], self._capture.level[outside])
+            witnesses = outside if outside.sum() > BANDS // 2 else self._capture.beside[channel]
+            model.settle(frames[channel], by_frame[:, witnesses], self._capture.level[outside])
         self._set_status()
         for hz, status in self._status.items():
             self._advice.spurs(hz, status.spurs_hz)
@@ -245,7 +246,7 @@ class Frontend:
 
     def _notes(self, slices: list[Slice], count: int) -> Notes:
         rows = [
-            (m.floor_dbfs, max(m.wander.level, self._capture.blanker_wander), m.wander.band, m.wander.spread, 0, 0, 0)
+            (m.floor_dbfs, max(m.wander.level, self._capture.least_wander), m.wander.band, m.wander.spread, 0, 0, 0)
             for m in self._models
         ]
         notes = np.repeat(np.array(rows, NOTE)[:, None], count, axis=1)
@@ -275,8 +276,9 @@ class Frontend:
         for n, (hz, model) in enumerate(zip(self._channels_hz, self._models, strict=True)):
             level = self._capture.level[self._capture.outside[n]]
             self._advice.floor(hz, model.update(excess[n], frames[n], level, overload))
-            if model.wants_survey:
-                self._advice.floor(hz, model.settle(np.concatenate([old[n] for old in self._recent]), None, level))
+            if model.survey_stretches:
+                recent = np.concatenate([old[n] for old in self._recent][-model.survey_stretches :])
+                self._advice.floor(hz, model.settle(recent, None, level))
         self._stretches += 1
         if self._stretches % RELEARN_STRETCHES == 0:
             self._set_status()

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sensed.dsp import whitening
-from sensed.dsp.bands import BANDS, Tests, Wander, cell_power
+from sensed.dsp.bands import BANDS, FIFTH_OF_A_BLOCK, Tests, Wander, cell_power
 from sensed.dsp.channeliser import BLOCK_FRAMES
-from sensed.dsp.survey import survey
+from sensed.dsp.survey import GRAINY, grain, survey
 from sensed.dsp.wander import STRETCH_FRAMES, WanderMeter
 from sensed.dsp.whitening import BIN_HZ, BINS
 from sensed.stream import FRAME_S, Flags, Floats, Samples
@@ -21,6 +21,7 @@ _QUIET_SIGMAS = 3.5
 _SLOW_STRETCHES = 8
 _FLOOR_STRETCHES, _SHAPE_AVERAGES = 32, 2000
 _STRONGEST_SPUR = 10 ** (9.8 / 10)
+_YOUNG_STRETCHES, _CLEAR_STRETCHES = 6 * STRETCHES_PER_S, 11
 _HIGHEST_STEP = 10 ** (9.7 / 10)
 _LINGERING_POWER, _LINGERING_S = 10 ** (-12 / 10), 60
 """An excess this weak that lasts this long becomes noise, or one small change would hold the channel for months."""
@@ -29,8 +30,6 @@ _BLOCK_MEANS = np.vstack(
     [np.kron(np.eye(4), np.full(BLOCK_FRAMES, 1 / BLOCK_FRAMES)), np.full(STRETCH_FRAMES, 1 / STRETCH_FRAMES)]
 )
 """[mean, frame]: of each block of a stretch, and then of all."""
-_FIFTH_OF_A_BLOCK = 0.925
-"""The lowest fifth of a band's powers over eight frames of noise ends at this share of their mean."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,9 @@ class NoiseModel:
             self._notches = np.maximum(self._notches, np.where(calibrated > 2 * smooth, calibrated / smooth, 1))
         self.floor = 0.0
         """Noise power in 200 kHz, as a share of full scale."""
-        self.wants_survey = False
+        self.survey_stretches = 0
+        """When not zero, the caller is to `settle` the model again on that many of the latest stretches."""
+        self._young_stretches = _YOUNG_STRETCHES
 
     def settle(self, frames: Samples, outside: Floats | None, capture_level: Floats) -> Change | None:
         """Start afresh from [frame, 256]; see `survey` for `outside`, and `update` for `capture_level`."""
@@ -71,7 +72,8 @@ class NoiseModel:
         self._meter = WanderMeter()
         if not found.steady_signal:
             self._measure(frames, found.quiet)
-        self._provisional = found.steady_signal
+        self._provisional = found.steady_signal or found.slow_chirp
+        self._grains: deque[float] = deque(maxlen=_CLEAR_STRETCHES)
         self._slow = np.zeros(BANDS)
         self._pending: deque[tuple[Floats, Samples, Floats]] = deque(maxlen=2)
         self._levels: deque[float] = deque(maxlen=RELEARN_STRETCHES)
@@ -79,7 +81,7 @@ class NoiseModel:
         self._targets: deque[float] = deque(maxlen=4)
         self._quiet_floor, self._quiet_capture = self.floor, capture_level
         self._busy_stretches = self._low_stretches = self._learnt_stretches = 0
-        self._too_high = self.wants_survey = False
+        self._too_high, self.survey_stretches = False, 0
         self._set_tests()
         return Change(_db(self.floor / before), True) if before and abs(_db(self.floor / before)) > 1 else None
 
@@ -126,17 +128,17 @@ class NoiseModel:
         if now_sigmas < 2 * _QUIET_SIGMAS and not low:  # a plain packet would linger in the slow average
             self._slow = slow
         self._busy_stretches += 1
-        if low or max(now_sigmas, slow_sigmas) > _QUIET_SIGMAS:
+        if self._note_grain(frames) or low or max(now_sigmas, slow_sigmas) > _QUIET_SIGMAS:
             self._pending.clear()
         else:
             if len(self._pending) == 2:  # quiet on both sides, so it holds no edge of a weak packet
                 self._learn(*self._pending[1])
             self._pending.append((excess, frames, capture_level))
 
-        # Noise that was only seen beside a transmitter is learnt again once that has gone.
-        uncovered = self._provisional and len(self._levels) == RELEARN_STRETCHES and max(self._levels) < 0.05
-        if uncovered or (low and self._has_fallen()):
-            self.wants_survey = True
+        if low and self._has_fallen():
+            self.survey_stretches = RELEARN_STRETCHES
+        elif self._is_uncovered():
+            self.survey_stretches = _CLEAR_STRETCHES
         elif self._busy_stretches >= 2 * STRETCHES_PER_S and self._busy_stretches % (STRETCHES_PER_S // 2) == 0:
             return self._follow(capture_level)
         return None
@@ -162,6 +164,21 @@ class NoiseModel:
         self.floor *= ratio
         self.spectrum *= ratio
 
+    def _note_grain(self, frames: Samples) -> bool:
+        """Whether a weak, slow chirp is on. Once the floor is well known its power gives it away, at less cost."""
+        self._young_stretches = max(0, self._young_stretches - 1)
+        if not self._young_stretches:
+            self._grains.clear()
+            return False
+        self._grains.append(grain(frames))
+        return sum(list(self._grains)[-3:]) > 3 * GRAINY
+
+    def _is_uncovered(self) -> bool:
+        """Noise that was first seen beside a transmitter is learnt again once that has gone."""
+        if not self._provisional or len(self._levels) < _CLEAR_STRETCHES:
+            return False
+        return max(list(self._levels)[-_CLEAR_STRETCHES:]) < 0.05 and sum(self._grains) < 0.6 * _CLEAR_STRETCHES
+
     def _has_fallen(self) -> bool:
         """Low for most of a second, and level: a gain control that is still recovering is not a new floor."""
         levels = 1 + np.array(self._levels)
@@ -175,7 +192,7 @@ class NoiseModel:
     def _follow(self, capture_level: Floats) -> Change | None:
         """While the channel is busy, the floor moves only with the quietest quarter of the whole capture."""
         blocks = np.concatenate(self._blocks)
-        inside = np.quantile(blocks, 0.2, axis=0) / _FIFTH_OF_A_BLOCK
+        inside = np.quantile(blocks, 0.2, axis=0) / FIFTH_OF_A_BLOCK
         levels = np.concatenate([inside, capture_level / self._quiet_capture * self._quiet_floor])
         quarter = np.quantile(levels, 0.25, method="lower")
         alike = (levels > quarter / 1.05) & (levels < quarter * 1.04)
@@ -197,5 +214,5 @@ class NoiseModel:
             self._busy_stretches > _LINGERING_S * STRETCHES_PER_S
             and np.mean(blocks) / self.floor < 1 + _LINGERING_POWER
         )
-        self.wants_survey = bool(reshaped or lingering)
+        self.survey_stretches = RELEARN_STRETCHES if reshaped or lingering else 0
         return Change(_db(ratio), True) if _db(ratio) > 1 else None

@@ -8,15 +8,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sensed.dsp import whitening
 from sensed.dsp.bands import BANDS, Tests, Wander, cell_power
 from sensed.dsp.whitening import BINS
-from sensed.stream import Flags, Floats, Samples
+from sensed.stream import FRAME_SAMPLES, Flags, Floats, Samples
 
 _GENEROUS = Wander(level=0.07, band=0.04, spread=4.0)
 """Until the wander is measured, only what changes the spectrum's shape, or adds over a decibel, is a signal."""
-_SHORT_FRAMES, _OPENING_FRAMES = 7, 16
+_SHORT_FRAMES, _OPENING_FRAMES, _LONG_FRAMES = 7, 16, 31
 _FEWEST_QUIET_FRAMES = 4
 _STEEPEST_COLOUR = 10 ** (5 / 10)
 """A hump higher than this over the rest of the channel is a transmitter."""
 _LINE_REACH = 6
+_GRAIN_OF_NOISE, _GRAIN_SIGMA = 0.229, 0.008
+GRAINY = 1.4
+"""For the mean grain of a few stretches."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,19 @@ class Survey:
     averages: float
     steady_signal: bool
     """Whether a transmitter was on throughout, so that no frame shows the noise alone."""
+    slow_chirp: bool
+    """Whether a chirp too weak to raise any frame seems to be in the spectrum."""
+
+
+def grain(frames: Samples) -> float:
+    """How unevenly [32 frames, 256] fill time and frequency, whatever the floor, in sigmas of noise.
+
+    SF12 at -15 dB gives 2.7, though it adds only 3% of power. A few restless lines give nothing.
+    """
+    cells = cell_power(frames, 64) + np.float32(1e-36)
+    cells /= cells.mean(0)
+    cells /= cells.mean(1, keepdims=True)
+    return float(np.sort(cells.var(0, ddof=1))[:-6].mean() - _GRAIN_OF_NOISE) / _GRAIN_SIGMA
 
 
 def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: Flags, strongest_spur: float) -> Survey:
@@ -39,6 +55,8 @@ def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: F
     """
     bands = cell_power(frames, BANDS).astype(float) + 1e-36
     quiet = _quiet_frames(bands, _seed_frames(bands, outside))
+    if outside is not None and outside.shape[1] > 1 and quiet.sum() > 4 * _LONG_FRAMES:
+        quiet = _without_unshared_rises(bands, outside, quiet)
     pairs = sliding_window_view(frames.reshape(-1), BINS)[:: BINS // 2]
     usable = quiet[:-1] & quiet[1:]
     hopping = usable.sum() < _FEWEST_QUIET_FRAMES - 1
@@ -53,7 +71,11 @@ def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: F
     signal = _transmitters(relative / floor, smooth / floor, seen / expected / floor, excused, strongest_spur)
     if signal.any():
         floor = float(np.median(smooth[~signal])) if not signal.all() else floor
-    return Survey(quiet, np.where(signal, floor * expected, spectrum), averages, bool(hopping or signal.any()))
+    kept = frames[quiet]
+    grains = [grain(kept[first : first + 32]) for first in range(0, len(kept) - 31, 32)]
+    slow_chirp = len(grains) > 5 and np.convolve(grains, np.full(6, 1 / 6), "valid").max() > GRAINY
+    noise = np.where(signal, floor * expected, spectrum)
+    return Survey(quiet, noise, averages, bool(hopping or signal.any()), bool(slow_chirp))
 
 
 def _moving_mean(values: Floats, length: int) -> tuple[Floats, Floats]:
@@ -93,7 +115,7 @@ def _quiet_frames(bands: Floats, seed: Flags) -> Flags:
         excess = bands / profile - 1
         wander = Wander(_GENEROUS.level, np.hypot(_GENEROUS.band, quiet.sum() ** -0.5 / 2), _GENEROUS.spread)
         busy = np.zeros(len(bands), bool)
-        for length, sigmas in ((1, 5.0), (_SHORT_FRAMES, 4.5), (31, 4.0)):
+        for length, sigmas in ((1, 5.0), (_SHORT_FRAMES, 4.5), (_LONG_FRAMES, 4.0)):
             mean, count = _moving_mean(excess * ~busy[:, None], length)
             found = (Tests.of(count, wander).sigmas(mean).max(1) > sigmas) | (mean.mean(1) < -0.25 - 0.3 / length)
             busy |= _moving_mean(found.astype(float), max(3, length // 2))[0] > 0
@@ -101,6 +123,21 @@ def _quiet_frames(bands: Floats, seed: Flags) -> Flags:
             return ~busy
         quiet = ~busy
     return quiet
+
+
+def _without_unshared_rises(bands: Floats, outside: Floats, quiet: Flags) -> Flags:
+    """A weak signal as wide as the channel looks like wander, except that the rest of the capture does not share it."""
+    index = np.flatnonzero(quiet)
+    inside, beyond = (
+        _moving_mean(part[index] / (part[index].mean(0) + 1e-36), _LONG_FRAMES)[0] for part in (bands, outside)
+    )
+    rise = inside[:, 1:-1].mean(1) - np.median(beyond, 1)
+    low, middle = np.quantile(rise, [0.1, 0.4])
+    chance = np.sqrt((1 / (BANDS - 2) + 1.3 / outside.shape[1]) * BANDS / FRAME_SAMPLES / _LONG_FRAMES)
+    raised = rise - middle > 3 * max(chance, middle - low)
+    kept = quiet.copy()
+    kept[index[_moving_mean(raised.astype(float), _LONG_FRAMES)[0] > 0]] = False
+    return kept if kept.sum() > 2 * _LONG_FRAMES else quiet
 
 
 def _transmitters(spectrum: Floats, smooth: Floats, seen: Floats, excused: Flags, strongest_spur: float) -> Flags:

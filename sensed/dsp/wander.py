@@ -65,6 +65,8 @@ class WanderMeter:
     def wander(self) -> Wander:
         level, falls, *spreads, bands, quarters = np.maximum(self._slow, 0.6 * self._quick).tolist()
         spread = max(_LEAST.spread, *spreads)
-        uneven = max(bands - _UNEVEN_BY_CHANCE[0], quarters - _UNEVEN_BY_CHANCE[1], 0)
+        # Less one standard error each, or luck alone would cost a decibel in the first seconds.
+        chance = _UNEVEN_BY_CHANCE * (1 + np.sqrt(2 / np.array([BANDS - 1, 3]) / min(self._stretches, _SLOW_STRETCHES)))
+        uneven = max(bands - chance[0], quarters - chance[1], 0)
         common = max(max(level, falls) - spread / _STRETCH_SAMPLES, 0)
         return Wander((common + _LEAST.level**2) ** 0.5, (uneven + _LEAST.band**2) ** 0.5, spread)

@@ -83,14 +83,14 @@ def test_receivers_may_come_and_go_during_an_event():
 
 
 def test_the_status_has_the_open_event_and_a_sensitivity_that_follows_the_wander():
-    frames = gaussian_noise(np.random.default_rng(7), (400, 4, 256))
+    frames = gaussian_noise(np.random.default_rng(7), (399, 4, 256))
     frames[96:] += 1
     reach = []
     for run in (aligned(frames), aligned(frames[:, :1]), aligned(frames[:, :1], level_wander=0.05)):
         decider = Decider(detector_named("bcam"))
         decider.process([run])
         status = decider.status()[7]
-        assert (status.open_event.start_s, status.open_event.duration_s) == pytest.approx((96 * FRAME_S, 304 * FRAME_S))
+        assert (status.open_event.start_s, status.open_event.duration_s) == pytest.approx((96 * FRAME_S, 303 * FRAME_S))
         reach.append((status.sensitivity_db, status.notice_s))
     assert np.all(np.diff(reach, axis=0) > 0)
 

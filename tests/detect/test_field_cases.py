@@ -1,6 +1,7 @@
 """What goes wrong for people who leave a dongle running, and the right result for each."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -214,3 +215,31 @@ def test_one_receiver_of_four_is_off_frequency_or_deaf_or_alone(odd, others, hea
     outcome = listen(*(scene.source(n) for n in range(4)))
     assert outcome.found_and_false(packets) == (4, 0)
     assert [sorted(one.id for one in event.heard) for event in outcome.events] == [heard] * 4
+
+
+def test_a_wandering_floor_gives_no_event_and_packets_are_still_found():
+    packets = weak_packets(1.5, 20, snr_db=-8)
+    wander_db = np.convolve(np.random.default_rng(19).standard_normal(9000), np.ones(100) / 10, "same") * 0.2
+    floor_db = partial(np.interp, xp=np.arange(9000) / 1000, fp=wander_db)
+    assert listen(Scene(8, NARROW_HZ, packets, floor_db=floor_db, seed=19).source()).found_and_false(packets) == (20, 0)
+
+
+def test_rare_small_swings_of_the_whole_capture_give_one_event_at_most():
+    packets = [Packet(start_s, 0.046, -8) for start_s in (3.5, 5.5, 7.5)]
+    outcome = listen(Scene(9, WIDE_HZ, packets, floor_db=lambda t: 0.5 * (t % 2 > 1.8), seed=20).source())
+    assert outcome.found_and_false(packets) in [(3, 0), (3, 1)]
+
+
+def test_a_weak_long_packet_at_start_up_does_not_hide_the_later_ones():
+    packets = [Packet(0.2 + 2.1 * n, 1.3, -15, "lora12") for n in range(5)]
+    assert listen(Scene(10.5, NARROW_HZ, packets, seed=21).source()).found_and_false(packets[1:])[0] == 4
+
+
+def test_weak_packets_as_wide_as_the_channel_are_not_taken_for_wander():
+    packets = [Packet(0.1 + 0.22 * n, 0.046, -9.5, "fsk", 0, 150e3) for n in range(15)]
+    assert listen(Scene(3.5, WIDE_HZ, packets, seed=22).source()).found_and_false(packets) == (15, 0)
+
+
+def test_a_lingering_trace_becomes_noise_after_a_minute():
+    outcome = listen(Scene(66, 200e3, [Packet(2, 99, -14, "tone", 50e3)], seed=23).source())
+    assert (outcome.spans[0][0], outcome.spans[-1][1]) == pytest.approx((2, 62.5), abs=1)
