@@ -94,16 +94,16 @@ class Aligner:
             return False
         return self.holding or any(lane.unread < 2 * STEP_FRAMES for lane in member.lanes.values())
 
-    def take(self, now_s: float) -> list[Aligned]:
+    def take(self, now_s: float, max_frames: int = STEP_FRAMES) -> list[Aligned]:
+        """What is ready to be decided, up to `max_frames` a channel."""
         if self.holding:
             return []
         # Replays share one channel's worth of each step, so that a flood of them cannot starve the radios.
         n_replayed = sum(not grid.live for grid in self.grids.values())
-        replay_frames = STEP_FRAMES if n_replayed == len(self.grids) else max(STEP_FRAMES // max(n_replayed, 1), 1)
-        replay_frames = min(replay_frames, max(8 * STEP_FRAMES // max(n_replayed, 1), 8))
+        replay_frames = max_frames if n_replayed == len(self.grids) else max(max_frames // max(n_replayed, 1), 1)
         out: list[Aligned] = []
         for channel_hz, grid in sorted(self.grids.items()):
-            out += grid.take(now_s, STEP_FRAMES if grid.live else replay_frames)
+            out += grid.take(now_s, max_frames if grid.live else replay_frames)
             for lane in [lane for lane in grid.lanes if lane.ended and lane.unread <= 0]:
                 grid.lanes.remove(lane)
                 del lane.member.lanes[channel_hz]

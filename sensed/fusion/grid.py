@@ -22,6 +22,8 @@ MAX_AGE_S = 4.0
 MAX_GAP_S = 60.0
 """A longer gap is skipped, not reported frame by frame."""
 
+_NOTE_BYTES = np.dtype((np.void, NOTE.itemsize))  # copied whole, not field by field
+
 
 @dataclass(frozen=True, slots=True)
 class ChannelEnd:
@@ -215,7 +217,7 @@ class Grid:
 
     def _run(self, start: int, stop: int, present: list[tuple[Lane, list[PackedRun]]]) -> AlignedRun:
         frames = np.empty((stop - start, len(present), FRAME_SAMPLES), np.complex64)
-        notes = np.empty((stop - start, len(present)), NOTE)
+        notes = np.empty((stop - start, len(present)), _NOTE_BYTES)
         for column, (lane, runs) in enumerate(present):
             first, end = start - _shift(lane), stop - _shift(lane)
             for run in runs:
@@ -223,9 +225,9 @@ class Grid:
                     part = run if first <= run.first_frame and run.end_frame <= end else run.cut(first, end)
                     rows = slice(part.first_frame - first, part.end_frame - first)
                     part.unpack_into(frames[rows, column])
-                    notes[rows, column] = part.notes
+                    notes[rows, column] = part.notes.view(_NOTE_BYTES)
         receivers = tuple(lane.member.id for lane, _ in present)
-        return AlignedRun(self.channel_hz, self._origin_s + start * FRAME_S, receivers, frames, notes)
+        return AlignedRun(self.channel_hz, self._origin_s + start * FRAME_S, receivers, frames, notes.view(NOTE))
 
 
 def _shift(lane: Lane) -> int:

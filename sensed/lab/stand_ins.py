@@ -6,7 +6,6 @@ import struct
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Self
 
@@ -28,12 +27,12 @@ def recorded_loop(receiver: int, busy: bool) -> PackedRun:
     """Two seconds of one channel through the real front end. A busy one has 46 ms packets for half of the time."""
     lead_s = 1.2
     packets = [Packet(lead_s + 0.02 + 0.092 * n, 0.046, (10, 0, -5)[n % 3]) for n in range(21 * busy)]
-    source = Scene(lead_s + (LOOP_FRAMES + 16) * FRAME_S, CHANNEL_RATE_HZ, packets, seed=5).source(receiver)
+    source = Scene(lead_s + LOOP_FRAMES * FRAME_S, CHANNEL_RATE_HZ, packets, seed=5).source(receiver)
     pipeline = Pipeline("loop", source.info, [])
-    runs = [run for block in source.blocks() for batch in pipeline.process(block) for run in batch.runs]
+    batches = [batch for block in source.blocks() for batch in pipeline.process(block)] + pipeline.flush()
+    runs = [run for batch in batches for run in batch.runs]
     arrays = (np.concatenate([getattr(run, name) for run in runs]) for name in ("codes", "peaks", "notes"))
-    first = round(lead_s / FRAME_S)
-    return replace(PackedRun(0, 0, *arrays).cut(first, first + LOOP_FRAMES), first_frame=0)
+    return PackedRun(0, 0, *(array[-LOOP_FRAMES:] for array in arrays))
 
 
 def looped_batch(loop: PackedRun, channels_hz: Sequence[int], first_frame: int) -> Batch:
