@@ -81,7 +81,7 @@ class Status:
             remedy = (
                 "Its replay has ended or was stopped."
                 if health.replay
-                else "Check its power, its USB plug and the network, then the log of its `sensed su`."
+                else "Check its power, its USB plug and the network, then the receiver's own log."
             )
             yield "absent", f"No samples are arriving. {remedy}"
             return
@@ -98,7 +98,7 @@ class Status:
                 f"Its clock is {health.clock_offset_s:+.2f} s off, which is corrected here. Enable NTP on it.",
             )
         if causes := [c for c, (_, at_s) in self._drops.get(health.id, {}).items() if now_s - at_s < DROPS_SHOWN_S]:
-            remedy = "If it goes on, check its USB hub and network, and the load on both hosts (`sensed bench`)."
+            remedy = "If it goes on, check its USB hub and network, and the load on both hosts."
             yield "drops", f"Frames were dropped in the last ten minutes ({', '.join(causes)}). {remedy}"
         if spurs := sum(len(channel.spurs_hz) for channel in channels):
             remedy = "To be rid of them, move the dongle away from the computer and its power supply."

@@ -49,7 +49,8 @@ function draw() {
       cell.title = `${name}, ${hour}:00: ` + (observedS ? `${percent(occupiedS / observedS)} of ${length(observedS)}` : "not observed");
       if (observedS) {
         cell.className = "seen";
-        cell.style.opacity = 0.2 + (0.8 * occupiedS) / observedS / most;
+        // The root keeps one jammed hour from washing out the rest of the week.
+        cell.style.opacity = 0.15 + 0.85 * Math.sqrt(occupiedS / observedS / most);
       }
       cells.push(cell);
     }

@@ -133,7 +133,7 @@ function showEvents() {
       make("td", "", `${signed(event.snr_db)} dB`),
       make("td", "wide", `${(event.bandwidth_hz / 1e3).toFixed(0)} kHz`),
       make("td", "wide", `${signed(event.offset_hz / 1e3)} kHz`),
-      make("td", "text", heard));
+      Object.assign(make("td", "text", heard), { title: heard }));
   });
   byId("events").replaceChildren(...rows);
   byId("no-events").hidden = rows.length > 0;
