@@ -29,7 +29,7 @@ class Settings(StateOptions, RadioOptions, TuningOptions):
     """Seconds to listen. Default: all of a recording, or twice what --pf needs from a radio."""
     simulated: bool = False
     """Measure the detector's own thresholds on simulated noise, and store them with the model."""
-    noise_frames: int = Field(1_000_000, ge=1000, le=10**8)
+    noise_frames: int = Field(600_000, ge=1000, le=10**8)
     """With --simulated: frames of Gaussian noise for each number of receivers."""
     seed: int = Field(0, ge=0)
     """Seed of the simulation."""

@@ -6,11 +6,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from sensed.stream import FRAME_S, AlignedRun
+from sensed.stream import FRAME_S, AlignedRun, Flags, Samples
 
-_COMPARED_SAMPLES = 64
-_LEAST_DIFFERENCE = 0.4
-"""Independent noises differ by a power of 2, whatever signal is on top of them."""
+_FIRST_LOOK_SAMPLES = 64
+_LEAST_DIFFERENCE = 0.1
+"""Independent noises differ by a power of 2 under any signal, and by 0.35 where most of a frame was an impulse."""
+
+
+def _same(frames: Samples) -> Flags:
+    """[frame, receiver, earlier receiver]."""
+    products = np.abs(np.vecdot(frames[:, :, None], frames[:, None])) / frames.shape[-1]
+    power = np.einsum("fii->fi", products)
+    both = power[:, :, None] + power[:, None]
+    # Rounding blurs the difference under a very strong signal, where a copy does no harm.
+    same = (both - 2 * products < _LEAST_DIFFERENCE * np.minimum(1, both / 2)) & (both < 1e5)
+    return np.asarray(same & np.tri(frames.shape[1], k=-1, dtype=bool))
 
 
 def without_duplicates(run: AlignedRun) -> Iterator[tuple[AlignedRun, list[tuple[str, str]]]]:
@@ -18,17 +28,13 @@ def without_duplicates(run: AlignedRun) -> Iterator[tuple[AlignedRun, list[tuple
     if len(run.receivers) < 2:
         yield run, []
         return
-    head = run.frames[..., :_COMPARED_SAMPLES]
-    products = np.abs(np.vecdot(head[:, :, None], head[:, None])) / _COMPARED_SAMPLES
-    power = np.einsum("fii->fi", products)
-    both = power[:, :, None] + power[:, None]
-    # Rounding blurs the difference under a very strong signal, where a copy does no harm.
-    same = (both - 2 * products < np.minimum(_LEAST_DIFFERENCE, 0.1 * both)) & (both < 1e5)
-    same &= np.tri(len(run.receivers), k=-1, dtype=bool)
-    copies = same.any(2)
-    if not copies.any():
+    same = _same(run.frames[..., :_FIRST_LOOK_SAMPLES])
+    suspects = same.any((1, 2))
+    if not suspects.any():
         yield run, []
         return
+    same[suspects] = _same(run.frames[suspects])
+    copies = same.any(2)
     cuts = [0, *(np.flatnonzero(np.diff(copies, axis=0).any(1)) + 1).tolist(), len(copies)]
     for first, end in pairwise(cuts):
         kept = np.flatnonzero(~copies[first])

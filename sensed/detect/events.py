@@ -129,7 +129,8 @@ class EventFinder:
             if self._state is None or self._state.state == "unknown":
                 self._set_state("occupied" if found and found[0] == earliest else "vacant", evidence.time_s(earliest))
             if found:
-                self._tally, self._end = self._tally or Tally(self._channel_hz, evidence, found[0]), found[1]
+                self._tally = self._tally or Tally(self._channel_hz, evidence, max(earliest, self._earliest), *found)
+                self._end = found[1]
                 self._set_state("occupied", self._tally.start_s)
         if self._tally:
             uncounted = self._end - self._tally.counted
@@ -149,7 +150,7 @@ class EventFinder:
     def _close(self, tally: Tally) -> None:
         self._records.append(tally.describe(self._end))
         if self._end < self._evidence.end:
-            self._set_state("vacant", self._evidence.time_s(self._end))
+            self._set_state("vacant", tally.end_s(self._end))
         self._tally = self._so_far = None
         self._earliest = self._end
 

@@ -91,7 +91,7 @@ class Criteria:
         self._level, self._score_level = _level(int(self._present.sum()), chance), _level(1, chance)
         # The score's mean moves with errors in the floor and with the noise's kind, here in sigmas of one frame.
         self._score_wander = math.sqrt(
-            0.1**2 + np.sum((10 * level) ** 2 + (0.7 * band) ** 2 + (0.05 * (self._wander.spread - 1)) ** 2)
+            0.07**2 + np.sum((10 * level) ** 2 + (0.5 * band) ** 2 + (0.05 * (self._wander.spread - 1)) ** 2)
         )
         self._score_scale = _SCORE_WINDOWS / np.sqrt(_LENGTHS + (self._score_wander * _LENGTHS) ** 2)
 

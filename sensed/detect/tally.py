@@ -22,6 +22,9 @@ _CELL_HZ = CHANNEL_RATE_HZ / CELLS
 _EDGES_HZ = (np.arange(CELLS + 1) - CELLS / 2) * _CELL_HZ - CHANNEL_RATE_HZ / FRAME_SAMPLES / 2
 _SPAN_WIDTHS = np.arange(CELLS + 1) - np.arange(CELLS + 1)[:, None]
 _HEARD_SIGMAS = 4.0
+_BEFORE_FRAMES = 24
+_PLAIN_POWER = 0.6
+"""Times the root of an event's frames: ten sigmas, so that its start is known."""
 _LEAKING_SHARE = 0.6
 """Of an event's frames, during which a rival must have been on the air to explain it."""
 
@@ -59,16 +62,30 @@ class _Seen:
 
 
 class Tally:
-    def __init__(self, channel_hz: int, evidence: Evidence, onset: int) -> None:
+    def __init__(self, channel_hz: int, evidence: Evidence, earliest: int, onset: int, end: int) -> None:
+        """The channel has been vacant since frame `earliest`, and the transmission is known from `onset` to `end`."""
         self._channel_hz, self._evidence = channel_hz, evidence
         self.onset = self.counted = onset
-        self.start_s = evidence.time_s(onset)
+        # A strong signal claims a frame that it barely touches, so its edges lie about half a frame further in.
+        peak = max(float(evidence.cells(onset, end).mean(-1).max()), 0)
+        self._margin_s = 0.45 * FRAME_S * peak / (peak + 0.25)
+        self.start_s = evidence.time_s(onset) + self._margin_s * (onset > earliest)
+        self._onset_s = evidence.time_s(onset)
+        self._explained_before: dict[str, float] = {}
+        if onset - earliest >= _BEFORE_FRAMES:
+            before = evidence.notes(onset - _BEFORE_FRAMES, onset - _BEFORE_FRAMES // 2)
+            self._explained_before = dict(zip(evidence.ids, before[..., LEAK_POWER].min(0).tolist(), strict=True))
         self._seen: dict[str, _Seen] = {}
+
+    def end_s(self, end: int) -> float:
+        """An event that the latest frame belongs to is still on, or was cut off."""
+        return self._evidence.time_s(end - 1) + FRAME_S - self._margin_s * (end < self._evidence.end)
 
     def duration_s(self, end: int) -> float:
         """By the clock, which a crystal drifts from, unless the clock has stepped."""
-        counted_s, clock_s = (end - self.onset) * FRAME_S, self._evidence.time_s(end - 1) + FRAME_S - self.start_s
-        return clock_s if abs(clock_s - counted_s) < 1e-3 * counted_s else counted_s
+        counted_s = (end - 1 - self.onset) * FRAME_S
+        slip_s = self._evidence.time_s(end - 1) - self._onset_s - counted_s
+        return self.end_s(end) - self.start_s - slip_s * (abs(slip_s) > 1e-3 * counted_s)
 
     def describe(self, end: int) -> Event:
         """The event, if it ends before frame `end`, which never moves back."""
@@ -91,7 +108,7 @@ class Tally:
             tuple(sorted(self._seen)),
             tuple(heard),
             *_offset_and_bandwidth_hz(found[best][1]),
-            self._leakage_from_hz(self._seen[best]),
+            self._leakage_from_hz(best),
         )
 
     def _count(self, end: int) -> None:
@@ -107,11 +124,17 @@ class Tally:
                 strongest = float(leak.max()), float(notes[leak.argmax(), column, LEAK_OFFSET_HZ])
                 seen.strongest_leak = max(seen.strongest_leak, strongest)
 
-    def _leakage_from_hz(self, seen: _Seen) -> int | None:
-        explained = seen.mean(LEAK_POWER) * seen.frames >= seen.cells.mean()
-        if explained and seen.leaking_frames >= _LEAKING_SHARE * seen.frames:
-            return int(round(self._channel_hz + seen.strongest_leak[1], -3))
-        return None
+    def _leakage_from_hz(self, receiver: str) -> int | None:
+        seen = self._seen[receiver]
+        power, offset_hz = seen.cells.mean() / seen.frames, seen.strongest_leak[1]
+        if seen.mean(LEAK_POWER) < power or seen.leaking_frames < _LEAKING_SHARE * seen.frames:
+            return None
+        # An image or a far skirt is steady, and starts with its source. Clipping and near skirts come and go.
+        steady = not seen.mean(OVERLOAD) and abs(offset_hz) > 1.25 * CHANNEL_RATE_HZ
+        plain = power * seen.frames**0.5 > _PLAIN_POWER and seen.frames > _BEFORE_FRAMES // 2
+        if steady and plain and self._explained_before.get(receiver, 0) >= power:
+            return None
+        return int(round(self._channel_hz + offset_hz, -3))
 
 
 def _offset_and_bandwidth_hz(signal: Floats) -> tuple[float, float]:

@@ -23,6 +23,7 @@ from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, NOTE, Floats, FrameRun, Note
 from sensed.units import format_hz
 
 _HOLD_FRAMES = 768
+_RESET_STRETCHES = 12
 _FEWEST_FRAMES = 4
 """A shorter stretch between gaps cannot be whitened, and stays unknown."""
 _HALF_HZ = CHANNEL_RATE_HZ / 2
@@ -90,7 +91,7 @@ class Frontend:
         """The next frame's index, the last two frames, and the notes of the last, which has yet to be whitened."""
         self._stretch: list[tuple[Samples, Samples, Slice]] = []
         self._recent: deque[Samples] = deque(maxlen=RELEARN_STRETCHES)
-        self._stretches = 0
+        self._stretches, self._reset_stretch = 0, -1
 
     def process(self, iq: Samples, first_sample: int) -> list[FrameRun]:
         """Take any number of samples, which the caller must leave unchanged. A jump in `first_sample` is a gap."""
@@ -122,9 +123,8 @@ class Frontend:
         return int(self._screen.done_samples / self._rate_hz / FRAME_S) if waiting is None else waiting
 
     def reset_floor(self) -> None:
-        """Take what is on the air now for the noise."""
-        for model in self._models:
-            model.survey_stretches = RELEARN_STRETCHES
+        """Take what is on the air in the next half second for the noise."""
+        self._reset_stretch = self._stretches + _RESET_STRETCHES
 
     def take_notices(self) -> list[Notice]:
         while self._capture.unwatched_hz:
@@ -276,8 +276,9 @@ class Frontend:
         for n, (hz, model) in enumerate(zip(self._channels_hz, self._models, strict=True)):
             level = self._capture.level[self._capture.outside[n]]
             self._advice.floor(hz, model.update(excess[n], frames[n], level, overload))
-            if model.survey_stretches:
-                recent = np.concatenate([old[n] for old in self._recent][-model.survey_stretches :])
+            count = _RESET_STRETCHES if self._stretches == self._reset_stretch else model.survey_stretches
+            if count:
+                recent = np.concatenate([old[n] for old in self._recent][-count:])
                 self._advice.floor(hz, model.settle(recent, None, level))
         self._stretches += 1
         if self._stretches % RELEARN_STRETCHES == 0:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sensed.dsp import whitening
-from sensed.dsp.bands import BANDS, FIFTH_OF_A_BLOCK, Tests, Wander, cell_power
+from sensed.dsp.bands import BANDS, FIFTH_OF_A_BLOCK, WEAKEST_POWER, Tests, Wander, cell_power
 from sensed.dsp.channeliser import BLOCK_FRAMES
 from sensed.dsp.survey import GRAINY, grain, survey
 from sensed.dsp.wander import STRETCH_FRAMES, WanderMeter
@@ -128,7 +128,7 @@ class NoiseModel:
         if now_sigmas < 2 * _QUIET_SIGMAS and not low:  # a plain packet would linger in the slow average
             self._slow = slow
         self._busy_stretches += 1
-        if self._note_grain(frames) or low or max(now_sigmas, slow_sigmas) > _QUIET_SIGMAS:
+        if self._note_grain(frames, level) or low or max(now_sigmas, slow_sigmas) > _QUIET_SIGMAS:
             self._pending.clear()
         else:
             if len(self._pending) == 2:  # quiet on both sides, so it holds no edge of a weak packet
@@ -164,13 +164,13 @@ class NoiseModel:
         self.floor *= ratio
         self.spectrum *= ratio
 
-    def _note_grain(self, frames: Samples) -> bool:
+    def _note_grain(self, frames: Samples, level: float) -> bool:
         """Whether a weak, slow chirp is on. Once the floor is well known its power gives it away, at less cost."""
         self._young_stretches = max(0, self._young_stretches - 1)
         if not self._young_stretches:
             self._grains.clear()
             return False
-        self._grains.append(grain(frames))
+        self._grains.append(grain(frames) if self._provisional or WEAKEST_POWER < level < 0.1 else 0.0)
         return sum(list(self._grains)[-3:]) > 3 * GRAINY
 
     def _is_uncovered(self) -> bool:

@@ -141,6 +141,23 @@ def _through_score_function(frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return view * torch.rsqrt(2 * (view * view).mean(-1, keepdim=True) + 1e-12), step_power, exponent
 
 
+def pulse_evidence(frames: Tensor) -> Tensor:
+    """Logits for a strong, short pulse, which the score function suppresses as if it were an impulse.
+
+    Unlike an impulse's, each of its samples follows from the one before. Noise of any shape earns nothing here.
+    """
+    values = frames.flatten(2).clamp(-peakiness.LIMIT, peakiness.LIMIT)
+    turn = torch.tensor([[1.0, 0.0], [0.0, -1.0]], device=frames.device).repeat(FRAME_SAMPLES - 1, 1)
+    earlier = values[..., :-2]
+    real = (earlier * values[..., 2:]).sum(-1)
+    imag = (earlier * functional.pad(values[..., 3:], (0, 1))) @ turn[:, :1] + (earlier * values[..., 1:-1]) @ turn[
+        :, 1:
+    ]
+    squares = values * values
+    tonality = (real * real + imag[..., 0] * imag[..., 0]) / (1.5 * (squares * squares).sum(-1) + FRAME_SAMPLES / 2)
+    return (tonality.amax(1) - 9).clamp(0, 10)
+
+
 def _weighted(products: Tensor) -> tuple[Tensor, Tensor]:
     """I and Q of conjugate weights times samples, from [batch, the weights' part, the samples' part, ...]."""
     return products[:, 0, 0] + products[:, 1, 1], products[:, 0, 1] - products[:, 1, 0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sensed.lab.inputs import FieldInputs, PaperInputs
+from sensed.lab.inputs import FieldInputs, PaperInputs, pulse_evidence
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ class BcamNet(nn.Module):
         )
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.classify(*self.inputs(frames))
+        score = self.classify(*self.inputs(frames))
+        return score + pulse_evidence(frames) if isinstance(self.inputs, FieldInputs) else score
 
     def classify(self, images: Tensor, sequence: Tensor) -> Tensor:
         cells = self.blocks(images.flatten(0, 1)).flatten(2)

@@ -62,3 +62,8 @@ def test_a_strong_signal_outside_the_channels_gets_a_notice_with_its_flag():
     assert outcome.events == []
     (notice,) = outcome.notices("outside_signal")
     assert "--channel=0.9M" in notice.message
+
+
+def test_a_packet_in_the_mirror_channel_that_starts_later_is_no_image():
+    packets = [Packet(1.1, 0.2, 22, "lora8", 300e3, band_limited=True), Packet(1.17, 0.046, -6, "lora7", -300e3)]
+    assert counted(plan_outcome(packets, seed=6)) == [300_000, -300_000]

@@ -63,7 +63,7 @@ def test_a_gap_ends_the_event_and_reads_unknown():
     records = decided([part(run, 0, 99), gap, part(run, 110, 200)], frames=True)
     states = [(record.state, round(record.start_s / FRAME_S)) for record in records if isinstance(record, State)]
     assert states == [("vacant", 0), ("occupied", 50), ("unknown", 99), ("occupied", 110), ("vacant", 150)]
-    assert [round(event.duration_s / FRAME_S) for event in events_in(records)] == [49, 40]
+    assert [event.duration_s / FRAME_S for event in events_in(records)] == pytest.approx([48.6, 39.6], abs=0.1)
     decisions = [record for record in records if isinstance(record, Frame)]
     assert [frame.state for frame in decisions[98:111]] == ["occupied", *["unknown"] * 11, "occupied"]
     assert all(
@@ -77,7 +77,7 @@ def test_receivers_may_come_and_go_during_an_event():
     teams = [("a", "b"), ("b", "c"), *((f"x{n}", "c") for n in range(28))]
     records = decided(aligned(frames[300 * n :][:300], 300 * n * FRAME_S, team) for n, team in enumerate(teams))
     (event,) = events_in(records)
-    assert round(event.duration_s / FRAME_S) == 8930
+    assert event.duration_s / FRAME_S == pytest.approx(8929.3, abs=0.1)
     assert len(event.receivers) == len(event.heard) == 31
     assert all(one.snr_db == pytest.approx(0, abs=0.2) for one in event.heard)
 
@@ -90,7 +90,9 @@ def test_the_status_has_the_open_event_and_a_sensitivity_that_follows_the_wander
         decider = Decider(detector_named("bcam"))
         decider.process([run])
         status = decider.status()[7]
-        assert (status.open_event.start_s, status.open_event.duration_s) == pytest.approx((96 * FRAME_S, 303 * FRAME_S))
+        assert (status.open_event.start_s, status.open_event.duration_s) == pytest.approx(
+            (96.4 * FRAME_S, 302.6 * FRAME_S), abs=1e-4
+        )
         reach.append((status.sensitivity_db, status.notice_s))
     assert np.all(np.diff(reach, axis=0) > 0)
 
@@ -121,3 +123,13 @@ def test_heavy_traffic_is_not_learnt_as_noise(snr_db, per_s):
     assert found >= 0.95 * len(packets)
     assert false == 0
     assert len(outcome.events) >= 0.9 * len(packets)
+
+
+@pytest.mark.parametrize("snr_db", [-2, 25])
+def test_durations_are_unbiased_and_coherent_receivers_are_no_copies(snr_db):
+    packets = traffic(np.random.default_rng(10), 5, ["fsk", "noise"], snr_db, packet_s=0.015, per_s=12)
+    scene = Scene(5, NARROW_HZ, packets, noise_codes=2, seed=10)
+    outcome = listen(scene.source(0), scene.source(1))
+    assert len(outcome.events) == len(packets)
+    assert np.mean([event.duration_s for event in outcome.events]) == pytest.approx(0.015, abs=0.0005)
+    assert not outcome.notices("duplicate_receiver")
