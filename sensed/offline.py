@@ -55,7 +55,7 @@ def align(
     """What a centre's aligner would give, step by step, with the receivers' notices between the steps."""
     if len(sources) > MAX_RECEIVERS:
         raise InputError(f"{len(sources)} recordings are too many to fuse: the limit is {MAX_RECEIVERS}")
-    aligner, receivers = Aligner(), []
+    aligner, receivers = Aligner(max_queued_frames=math.inf), []
     for name, source in sources:
         site = site_for(sites or {}, name)
         pipeline = Pipeline(name, source.info, channels_hz, wire_bits=wire_bits, spurs_hz=spurs_hz, site=site)

@@ -49,19 +49,28 @@ def of_type(records, kind):
     return [record for record in records if record["type"] == kind]
 
 
-class _Score(float):
-    """Float32 sums are taken in another order at another place in a batch, which moves a score's last digits."""
+class _Near(float):
+    """Times are printed to a microsecond, and a score's last digits depend on its place in a batch."""
+
+    def __new__(cls, value, within):
+        near = super().__new__(cls, value)
+        near.within = within
+        return near
 
     def __eq__(self, other):
-        return other is not None and abs(self - other) <= 1e-5 * (1 + abs(self))
+        return other is not None and abs(self - other) <= self.within
 
 
 def comparable(records, start_s=0.0, kinds=("event", "frame")):
     """Records without what depends on how the samples were played, in a fixed order."""
     kept = [
         {key: value for key, value in record.items() if key not in ("file", "files", "time")}
-        | {"start_s": round((record["start_s"] - start_s) / 0.00128)}
-        | ({"score": _Score(record["score"])} if record.get("score") is not None else {})
+        | {"start_s": _Near(record["start_s"] - start_s, 3e-6)}
+        | (
+            {"score": _Near(record["score"], 1e-5 * (1 + abs(record["score"])))}
+            if record.get("score") is not None
+            else {}
+        )
         for record in records
         if record["type"] in kinds
     ]

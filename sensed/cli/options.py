@@ -18,6 +18,8 @@ from sensed.settings import Options, Positional, nearest
 
 ENV_PREFIX = "SENSED_"
 MAX_CONFIG_BYTES = 1 << 20
+_NOT_OPTIONS = ("config", "long_tests", "bin", "cmd", "dir", "home", "path", "port", "python", "root", "version")
+"""Variables that are read elsewhere, or that install scripts customarily set for a program."""
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +93,7 @@ def _from_environment(fields: Mapping[str, FieldInfo], environment: Mapping[str,
     given = {}
     for variable, text in environment.items():
         name = variable.removeprefix(ENV_PREFIX).lower()
-        if not variable.startswith(ENV_PREFIX) or name == "config" or not text:
+        if not variable.startswith(ENV_PREFIX) or name in _NOT_OPTIONS or not text:
             continue
         if name in fields:
             if _is_list(fields[name]) and re.search(r"(^|[, ])\d{1,4},\d", text):

@@ -22,7 +22,8 @@ _ALL = 2 * MAX_FRAME_INDEX
 
 
 class Aligner:
-    def __init__(self) -> None:
+    def __init__(self, max_queued_frames: float = MAX_QUEUED_FRAMES) -> None:
+        self._max_queued_frames = max_queued_frames
         self.grids: dict[int, Grid] = {}
         self.holding = False
         """Frames queue up, and none is given out."""
@@ -90,7 +91,7 @@ class Aligner:
 
     def wants(self, member: Member) -> bool:
         """Whether a receiver that can wait should send more."""
-        if member.queued > MAX_QUEUED_FRAMES // 2:
+        if member.queued > self._max_queued_frames / 2:
             return False
         return self.holding or any(lane.unread < 2 * STEP_FRAMES for lane in member.lanes.values())
 
@@ -118,7 +119,7 @@ class Aligner:
             for lane in member.lanes.values():
                 lane.first = max(lane.first, newest - frames_in(MAX_AGE_S))
                 lane.drop(lane.first, "waiting")
-        while member.queued > MAX_QUEUED_FRAMES:
+        while member.queued > self._max_queued_frames:
             for lane in member.lanes.values():
                 if lane.waiting:
                     lane.drop(lane.waiting[0][0].end_frame, "overrun")

@@ -170,10 +170,10 @@ class Uplink:
     def _receive(self) -> list[State]:
         changes: list[State] = []
         for _ in range(1000):
-            try:
-                message = wire.decode(self.socket.recv(zmq.NOBLOCK))
-            except zmq.Again:
+            if not zmq.zmq_poll([(self.socket, zmq.POLLIN)], 0):
                 break
+            try:
+                message = wire.decode(self.socket.recv())
             except wire.BadMessage as bad:
                 if bad.cause == "version":
                     self._complain("it speaks another version of the link. Install the same release on both")

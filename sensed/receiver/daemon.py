@@ -11,12 +11,14 @@ from dataclasses import replace
 import zmq
 
 from sensed.detect.site import load_site
+from sensed.dsp.channeliser import BLOCK_FRAMES
 from sensed.errors import InputError, RunError
 from sensed.link.packing import Batch
 from sensed.link.uplink import Credentials, Identity, Uplink
 from sensed.link.wire import Pace, bits_per_second
 from sensed.receiver.channels import DEFAULT_RADIO_CHANNEL_HZ, channels_for_sources
 from sensed.receiver.opening import default_id, open_source
+from sensed.receiver.pacing import cut, gathered
 from sensed.receiver.pipeline import Pipeline
 from sensed.receiver.routes import credentials, key_name, needs_keys, plan_routes
 from sensed.receiver.settings import ReceiverOptions
@@ -30,7 +32,7 @@ from sensed.state import state_path
 from sensed.stream import FRAME_S
 from sensed.units import format_hz
 
-PACED_BLOCK_S = 8 * FRAME_S
+PACED_BLOCK_S = BLOCK_FRAMES * FRAME_S
 CATCH_UP_S = 3.0
 """A replay whose --start-time is this recent catches up with it, so that those started together stay together."""
 STOP_WAIT_S = 1.5
@@ -97,7 +99,8 @@ class Receiver:
         """Run until the source ends or a stop is asked for. `alive` is called on every turn of the loop."""
         self._emit, self._alive = emit, alive
         try:
-            for block in self._live_blocks() if self._pace == "live" else self._replayed_blocks():
+            blocks = self._live_blocks() if self._pace == "live" else self._replayed_blocks()
+            for block in gathered(blocks, self._pipeline.due_sample):
                 self._send(self._pipeline.process(block))
                 self._serve()
                 if self._pace == "lossless":
@@ -128,18 +131,14 @@ class Receiver:
         if wait_s > 1:
             log.info("waiting %.0f s for --start-time", wait_s)
         self._wait_until(lambda: False, began_s)
-        step = max(round(PACED_BLOCK_S * rate_hz * max(options.speed or 1, 1)), 1)
-        for block in self._repeated():
-            if options.speed is None or not len(block.iq):
-                yield block
-                continue
-            for at in range(0, len(block.iq), step):
-                piece = Block(block.iq[at : at + step], block.first_sample + at, block.center_hz)
-                due_s = began_s + (piece.first_sample + len(piece.iq)) / rate_hz / options.speed
-                self._wait_until(lambda: False, due_s)
-                # After a stall, catch up no faster than the link takes it, or the backlog would sit in memory.
-                self._wait_until(lambda: not self._congested, time.monotonic() + PACED_BLOCK_S / 2)
-                yield piece
+        if options.speed is None:
+            yield from self._repeated()
+            return
+        for piece in cut(self._repeated(), self._pipeline.due_sample, round(PACED_BLOCK_S * rate_hz)):
+            self._wait_until(lambda: False, began_s + (piece.first_sample + len(piece.iq)) / rate_hz / options.speed)
+            # After a stall, catch up no faster than the link takes it, or the backlog would sit in memory.
+            self._wait_until(lambda: not self._congested, time.monotonic() + PACED_BLOCK_S / 2)
+            yield piece
 
     @property
     def _congested(self) -> bool:

@@ -1,9 +1,11 @@
 """From a source's blocks to batches for the link. The daemon and the offline scan share it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from sensed.detect.site import Site
+from sensed.dsp.channeliser import BLOCK_FRAMES
 from sensed.dsp.frontend import Frontend
 from sensed.link.packing import Batch, pack
 from sensed.link.wire import NoiseReport
@@ -11,6 +13,10 @@ from sensed.receiver.channels import Wanted, channels_in
 from sensed.records import Notice
 from sensed.sources.base import Block, SourceInfo
 from sensed.stream import FRAME_S, FrameRun
+
+_MANY_CHANNELS = 4
+_LEAD_FRAMES = 3
+"""The whitening filter and the channeliser's margin look this far past the last frame that they finish."""
 
 
 class Pipeline:
@@ -63,6 +69,12 @@ class Pipeline:
         if self._frontend:
             self._frontend.reset_floor()
         return []
+
+    def due_sample(self) -> int:
+        """How far a real-time stream should get before the next `process`."""
+        # With many channels, two blocks at a time cost a fifth less, for 10 ms of latency.
+        blocks = 2 if len(self.channels_hz) >= _MANY_CHANNELS else 1
+        return math.ceil((self._until_frame + blocks * BLOCK_FRAMES + _LEAD_FRAMES) * FRAME_S * self._info.rate_hz)
 
     def take_notices(self) -> list[Notice]:
         notices, self._notices = self._notices + (self._frontend.take_notices() if self._frontend else []), []
