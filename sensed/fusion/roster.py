@@ -180,8 +180,8 @@ class Roster:
             return None
         if not bound or bound.session.hello.session != hello.session:
             member = peer.member if peer else Member(name, hello.pace, now_s)
-            if reason := self._no_room(member, hello.channels_hz) or self._full(peer, now_s):
-                return self._refuse(incoming, reason, "limit")
+            if limit := self._no_room(member, hello.channels_hz) or self._full(peer, now_s):
+                return self._refuse(incoming, limit, "limit")
             peer = self._admit(peer, member, Session(hello, incoming.route, incoming.key))
         assert peer
         peer.session.hello, peer.member.heard_s, peer.member.reachable = hello, now_s, True

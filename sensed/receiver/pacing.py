@@ -24,7 +24,7 @@ def cut(blocks: Iterable[Block], due_sample: DueSample, usual_samples: int) -> I
 
 
 def gathered(blocks: Iterable[Block], due_sample: DueSample) -> Iterator[Block]:
-    """Join short blocks until something is due. An empty block stands in for each one held, to keep the loop turning."""
+    """Join short blocks until something is due. An empty block stands in for each one held, so the loop turns on."""
     held: list[Block] = []
     for block in blocks:
         if held and not (

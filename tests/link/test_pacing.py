@@ -20,7 +20,11 @@ def test_every_sample_keeps_its_index_and_none_waits_past_its_due(spans, step):
         return [(block.first_sample + n, x, block.center_hz) for block in blocks for n, x in enumerate(block.iq)]
 
     out, due = [], step
-    for block in gathered(cut(blocks, lambda: due, step), lambda: due):
+
+    def due_sample():
+        return due
+
+    for block in gathered(cut(blocks, due_sample, step), due_sample):
         assert len(block.iq) <= step
         out.append(block)
         due = block.first_sample + len(block.iq) + step if len(block.iq) else due
