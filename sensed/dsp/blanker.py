@@ -1,18 +1,16 @@
-"""Zero the impulses in a wide capture while they are a few samples long, before the channel filter smears them."""
+"""Zero the impulses in a capture while they are a few samples long, before the channel filter smears them."""
 
 import numpy as np
 
 from sensed.stream import CHANNEL_RATE_HZ, Samples
 
-LOWEST_RATE_HZ = 800e3
-"""Below this, an impulse is hardly shorter in the capture than in the channel."""
 _LIMIT = 9.0
 """Times the surrounding power."""
 _CREST = 13.0
 """Of I² or Q² over a window's power. Gaussian noise gets there in one window of fifty, so it is mostly left alone."""
-_CELL_S = 10e-6
+_CELL_S, _FEWEST_CELL_SAMPLES = 10e-6, 3
 _NEIGHBOURS = 7
-"""Cells whose median is the surrounding power, so that a pulse of 40 µs or more is its own surroundings, and stays."""
+"""Cells whose median is the surrounding power, so that a pulse of four cells or more is its own surroundings, and stays."""
 _FEWEST_CODES = 4
 _PLAIN_SAMPLES = 24
 """An impulse worth this many of a channel's samples can be found in the channel as well."""
@@ -21,7 +19,7 @@ _PLAIN_SAMPLES = 24
 class Blanker:
     def __init__(self, rate_hz: float, code_step: float | None) -> None:
         self._ratio = rate_hz / CHANNEL_RATE_HZ
-        self._cell = round(rate_hz * _CELL_S)
+        self._cell = max(round(rate_hz * _CELL_S), _FEWEST_CELL_SAMPLES)
         self._least_power = (_FEWEST_CODES * (code_step or 0)) ** 2
 
     def process(self, window: Samples, peak: float) -> float:

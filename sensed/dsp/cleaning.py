@@ -7,7 +7,7 @@ from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
 _PARTS = 16
 _HOT = 3.2
-"""A sixteenth of a frame this far above its fourth quietest is an impulse; Gaussian noise gets there once in 1,000.
+"""A sixteenth of a frame this far above its fourth quietest, and above the floor, is an impulse.
 
 A 2 ms burst reaches thirteen parts of some frame, so there it is the fourth quietest itself, and stays.
 """
@@ -48,11 +48,19 @@ class DcRemover:
         self._usual += 0.1 * float(np.sum(sizes - self._usual)) / max(len(sizes), 32)
 
 
-def tame_impulses(frames: Samples) -> None:
-    """Scale down, in place, the parts of each frame that hold a short, spectrally flat burst. Takes [..., 256]."""
+def rough_floors(frames: Samples) -> Floats:
+    """[channel, frame, 256] to [channel], for taming before the floor is known. It errs low."""
+    return np.asarray(np.quantile(mean_power(frames.reshape(*frames.shape[:2], _PARTS, -1)).mean(2), 0.2, axis=1))
+
+
+def tame_impulses(frames: Samples, floors: Floats) -> None:
+    """Scale down, in place, the parts of each frame that hold a short, spectrally flat burst.
+
+    Takes [channel, frame, 256] and each channel's floor.
+    """
     parts = frames.reshape(*frames.shape[:-1], _PARTS, -1)
     power = mean_power(parts)
-    quiet = np.sort(power, axis=-1)[..., 3:4]
+    quiet = np.maximum(np.sort(power, axis=-1)[..., 3:4], (0.8 * floors).astype(np.float32)[:, None, None])
     hot = power > _HOT * quiet
     suspects = hot.any(-1)
     if not suspects.any():

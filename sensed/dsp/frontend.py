@@ -10,10 +10,10 @@ from sensed.detect.site import Site
 from sensed.dsp import whitening
 from sensed.dsp.advice import Advice
 from sensed.dsp.bands import BAND_HZ, BANDS, cell_power
-from sensed.dsp.blanker import LOWEST_RATE_HZ, Blanker
+from sensed.dsp.blanker import Blanker
 from sensed.dsp.capture import CaptureView
 from sensed.dsp.channeliser import BLOCK_FRAMES, Channeliser, Slice
-from sensed.dsp.cleaning import DcRemover, tame_impulses
+from sensed.dsp.cleaning import DcRemover, rough_floors, tame_impulses
 from sensed.dsp.noise import RELEARN_STRETCHES, NoiseModel
 from sensed.dsp.screen import Screen
 from sensed.dsp.wander import STRETCH_FRAMES
@@ -58,7 +58,7 @@ class Frontend:
         known_quiet: bool = False,
         blank: bool = True,
     ) -> None:
-        blanker = Blanker(rate_hz, code_step) if blank and rate_hz >= LOWEST_RATE_HZ else None
+        blanker = Blanker(rate_hz, code_step) if blank else None
         self._channeliser = Channeliser(rate_hz, [hz - center_hz for hz in channels_hz], BAND_HZ, blanker)
         for hz in channels_hz:
             if abs(hz - center_hz) + _HALF_HZ > rate_hz / 2 + 1:
@@ -165,7 +165,8 @@ class Frontend:
         frames = np.concatenate([piece.frames for piece in slices], axis=1)
         for channel, remover in self._dc.items():
             remover.process(frames[channel])
-        tame_impulses(frames)
+        floors = np.array([model.floor for model in self._models])
+        tame_impulses(frames, floors if floors.all() else rough_floors(frames))
         return frames
 
     def _release(self) -> list[FrameRun]:

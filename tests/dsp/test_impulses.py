@@ -43,7 +43,7 @@ def test_only_short_flat_bursts_are_tamed(length, tonal, kept):
     frames = noise(200, 256)
     frames[:, 64 : 64 + length] += 30 * (np.exp(1j * np.arange(length)) if tonal else noise(200, length, seed=2))
     before = np.mean(np.abs(frames) ** 2)
-    tame_impulses(frames)
+    tame_impulses(frames[None], np.ones(1))
     assert np.mean(np.abs(frames) ** 2) == pytest.approx(before if kept else 1, rel=0.05)
 
 

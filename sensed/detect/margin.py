@@ -1,0 +1,16 @@
+"""How far τ* must rise on noise that is more restless than the steady noise that it was measured on."""
+
+import numpy as np
+
+from sensed.stream import FRAME_SAMPLES, Floats, Notes
+
+_STEADY = 1.4
+"""Up to this variance of a frame's energy, over that of steady Gaussian noise, the stored τ* holds as it is."""
+_PER_NEPER = 0.22
+"""Fitted on simulated streams, with β down to 0.3 and with a wandering floor."""
+
+
+def margin(notes: Notes) -> Floats:
+    """[frame, receiver] to [frame]: the share of τ*'s distance from the noise's median score to add to it."""
+    variance = (notes["spread"] + FRAME_SAMPLES * notes["level_wander"] ** 2).max(1)
+    return np.asarray(_PER_NEPER * np.log(np.maximum(variance / _STEADY, 1)), float)
