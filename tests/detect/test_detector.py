@@ -83,5 +83,5 @@ def test_thresholds_that_do_not_belong_to_the_model_are_refused(copy, change, me
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(InputError, match="bcam, eigen"):
+    with pytest.raises(InputError, match=r"bcam, .*eigen"):
         sensed.load_detector("bacm")

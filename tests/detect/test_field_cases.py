@@ -242,4 +242,11 @@ def test_weak_packets_as_wide_as_the_channel_are_not_taken_for_wander():
 
 def test_a_lingering_trace_becomes_noise_after_a_minute():
     outcome = listen(Scene(66, 200e3, [Packet(2, 99, -14, "tone", 50e3)], seed=23).source())
-    assert (outcome.spans[0][0], outcome.spans[-1][1]) == pytest.approx((2, 62.5), abs=1)
+    assert (outcome.spans[0][0], outcome.spans[-1][1]) == pytest.approx((2, 2 + 59.5), abs=1)
+
+
+@pytest.mark.parametrize("noise", [{}, {"beta": 0.5}, {"beta": 0.3}, {"floor_db": lambda t: 0.4 * np.sin(13 * t)}])
+def test_frames_of_a_stream_keep_the_pf_asked_for(noise):
+    outcome = listen(Scene(12, NARROW_HZ, noise_codes=4, seed=24, **noise).source(), frames=True, pf=0.01)
+    occupied = np.mean([record.state == "occupied" for record in outcome.records if isinstance(record, Frame)])
+    assert (0 if noise else 0.005) <= occupied < 0.015
