@@ -86,6 +86,7 @@ class Scan:
             false_events_per_hour=options.false_events_per_hour,
             frames=options.frames,
             sites=self._sites,
+            combine=options.combine,
         )
         for record in offline.decide(self._receivers, self._wanted, decider, **self._stages):
             if isinstance(record, Event) and record.leakage_from_hz is not None:

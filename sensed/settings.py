@@ -121,8 +121,10 @@ class RadioOptions(Options):
 class DecidingOptions(Options):
     detector: str = "bcam"
     """A detector's name, or the path of a model."""
-    pf: float = Field(0.001, gt=0, lt=1)
-    """Chance that a frame of noise reads occupied."""
+    pf: float | None = Field(None, gt=0, lt=1)
+    """Chance that a frame of noise reads occupied. Default: 0.001, or 0.01 for the papers' detectors."""
+    combine: str = "soft"
+    """How receivers decide together: soft, or by votes: or, and, majority, or the number that must agree."""
     false_events_per_hour: float = Field(0.1, gt=0)
     """False events allowed on each channel."""
     frames: bool = False

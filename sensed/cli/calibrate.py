@@ -23,14 +23,14 @@ class Settings(StateOptions, RadioOptions, TuningOptions):
     """The receiver that this is for. Without it, the calibration serves every receiver that has none of its own."""
     detector: str = "bcam"
     """A detector's name, or the path of a model."""
-    pf: float = Field(0.001, gt=0, lt=1)
-    """The lowest chance of a false frame that you will ask for."""
+    pf: float | None = Field(None, gt=0, lt=1)
+    """The lowest chance of a false frame that you will ask for. Default: the detector's."""
     duration: float | None = Field(None, gt=0)
     """Seconds to listen. Default: all of a recording, or twice what --pf needs from a radio."""
     simulated: bool = False
     """Measure the detector's own thresholds on simulated noise, and store them with the model."""
-    noise_frames: int = Field(600_000, ge=1000, le=10**8)
-    """With --simulated: frames of Gaussian noise for each number of receivers."""
+    noise_frames: int | None = Field(None, ge=1000, le=10**8)
+    """With --simulated: frames of Gaussian noise. Default: 600,000, or 40,000 for a paper's detector."""
     seed: int = Field(0, ge=0)
     """Seed of the simulation."""
 
@@ -59,21 +59,20 @@ def _calibrate_site(settings: Settings) -> None:
     if replay is None and not (settings.channel or settings.plan):
         settings = settings.model_copy(update={"channel": [DEFAULT_RADIO_CHANNEL_HZ]})
     detector, folder = load_detector(settings.detector), state_for_writing(settings.state_dir)
+    pf = settings.pf or detector.default_pf
     stored = load_sites(folder).get(receiver := settings.id or ANY_RECEIVER)
     with closing(open_source(settings, settings, replay)) as source, progress("listening") as show:
         info = source.info
         channels_hz = channels_in(channels_for_sources(settings, [source]), info.rate_hz, info.center_hz)
-        duration_s = settings.duration or (2 * needed_s(settings.pf) if info.live else math.inf)
+        duration_s = settings.duration or (2 * needed_s(pf) if info.live else math.inf)
         total_s = min(duration_s, info.total_samples / info.rate_hz if info.total_samples else math.inf)
-        site = measure_site(
-            source, channels_hz, detector, settings.pf, receiver, duration_s, lambda s: show(s, total_s, "")
-        )
+        site = measure_site(source, channels_hz, detector, pf, receiver, duration_s, lambda s: show(s, total_s, ""))
 
     kept = stored.channels if stored and stored.tuned_to(site.rate_hz, site.center_hz) else {}
     path = site_path(folder, receiver)
     site.model_copy(update={"channels": kept | site.channels}).write(path)
     for hz, channel in site.channels.items():
-        threshold, usual = channel.thresholds.at(settings.pf, 1), detector.threshold(settings.pf, 1)
+        threshold, usual = channel.thresholds.at(pf, 1), detector.threshold(pf, 1)
         if sys.stdout.isatty():
             spurs = ", ".join(map(format_hz, channel.spurs_hz)) or "none"
             print(
@@ -85,7 +84,7 @@ def _calibrate_site(settings: Settings) -> None:
                 "channel_hz": hz,
                 "floor_dbfs": channel.floor_dbfs,
                 "spurs_hz": channel.spurs_hz,
-                "pf": settings.pf,
+                "pf": pf,
             }
             print(json_line({"type": "calibration", **fields, "threshold": threshold, "file": str(path)}), end="")
     log.info("stored in %s; running daemons read it on SIGHUP", path)

@@ -2,14 +2,13 @@
 
 import json
 import logging
-import sys
-from dataclasses import asdict
 from operator import call
 from typing import Annotated
 
 from pydantic import Field
 
 from sensed.cli.progress import progress
+from sensed.errors import InputError
 from sensed.settings import ParallelOptions, Positional, UserPath
 
 log = logging.getLogger(__name__)
@@ -17,10 +16,13 @@ log = logging.getLogger(__name__)
 
 class Settings(ParallelOptions):
     scenarios: Annotated[list[str], Positional]
-    """paper, thresholds, modulations, packets, events, quiet-hours, free-running, real, real-lora, blanking, rtl-433;
-    or annotated SigMF recordings, or folders of them."""
+    """paper, thresholds, modulations, packets, events, quiet-hours, free-running, real, real-lora, blanking, rtl-433,
+    own-data, hard-fusion; the papers' ablation, comparison, beta-sweep, attention, lora-comparison, complexity and
+    ml-comparison, which choose their own detectors; or annotated SigMF recordings, or folders of them."""
     detector: str = "bcam"
     """A detector's name, or the path of a model."""
+    models: UserPath | None = None
+    """For the papers' scenarios: a folder from `sensed train`, whose models replace the shipped ones."""
     effort: float = Field(1.0, gt=0, le=1000)
     """Scales the number of trials; 0.05 is a quick look."""
     seed: int = Field(0, ge=0)
@@ -32,15 +34,14 @@ class Settings(ParallelOptions):
 
 
 def main(settings: Settings) -> None:
-    from rich.console import Console
-
     from sensed.lab.evaluation import display, jobs_for
     from sensed.lab.evaluation.measures import Measure, Plan, detector_named
-    from sensed.outputs.lines import json_line
     from sensed.parallel import ordered_map
 
     detector_named(settings.detector)
-    plan = Plan(settings.detector, settings.effort, settings.seed, settings.recordings)
+    if settings.models and not any(settings.models.glob("*.onnx")):
+        raise InputError(f"--models: {settings.models} holds no model. Give the --out of `sensed train`")
+    plan = Plan(settings.detector, settings.effort, settings.seed, settings.recordings, settings.models)
     scenarios = jobs_for(settings.scenarios, plan)
     if settings.out:
         display.prepare(settings.out)
@@ -50,12 +51,7 @@ def main(settings: Settings) -> None:
             for done, result in enumerate(ordered_map(call, jobs, jobs=settings.jobs, scheduler=settings.scheduler), 1):
                 measures += result
                 show(done, len(jobs), "")
-        about = {"type": "measure", "scenario": name, "detector": settings.detector}
-        records = [{**about, **asdict(measure), "met": measure.met} for measure in measures]
-        if sys.stdout.isatty():
-            Console().print(display.table(name, measures))
-        else:
-            print("".join(map(json_line, records)), end="", flush=True)
+        records = display.show(name, settings.detector, measures)
         if settings.out:
             (settings.out / f"{name}.json").write_text(json.dumps(records, indent=1) + "\n")
             display.plot(name, measures, settings.out)

@@ -23,12 +23,14 @@ def main(settings: Settings) -> int:
     from functools import partial
 
     from sensed import scanning
+    from sensed.detect.voting import with_fusion
     from sensed.errors import InputError
     from sensed.outputs.batch import Failure, Job, progress_bar, run_job, run_job_whole
     from sensed.parallel import ordered_map
 
     scanning.cached_detector.cache_clear()
-    scanning.cached_detector(settings.detector).threshold(settings.pf, 1)  # a bad model is no file's fault
+    detector = scanning.cached_detector(settings.detector)  # a bad model or rule is no file's fault
+    with_fusion(detector, settings.combine).threshold(settings.pf, 1)
     failures: list[Failure] = []
     groups: list[list[Path]] = []
     for paths in [settings.files] if settings.fuse else [[path] for path in settings.files]:

@@ -1,7 +1,10 @@
 """Aligned frames to records: scores in batches across channels, τ*, then each channel's events."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +12,10 @@ import numpy as np
 from sensed.detect.detector import Detector
 from sensed.detect.duplicates import without_duplicates
 from sensed.detect.events import EventFinder
+from sensed.detect.margin import margin
 from sensed.detect.site import ANY_RECEIVER, Site
+from sensed.detect.thinning import Thinning
+from sensed.detect.voting import with_fusion
 from sensed.errors import InputError
 from sensed.records import ChannelStatus, Frame, Notice, Occupancy, Record
 from sensed.stream import FRAME_S, AlignedRun, Floats
@@ -23,11 +29,16 @@ class Decider:
         self,
         detector: Detector,
         *,
-        pf: float = 0.001,
+        pf: float | None = None,
         false_events_per_hour: float = 0.1,
         frames: bool = False,
         sites: Mapping[str, Site] | None = None,
+        combine: str = "soft",
+        paced: Callable[[int], bool] = lambda channel_hz: False,
     ) -> None:
+        """`paced` says whether a channel's input comes in real time, so that a slow detector must skip frames."""
+        detector, pf = with_fusion(detector, combine), detector.default_pf if pf is None else pf
+        self._paced, self._thinning = paced, Thinning(detector.name)
         if not _FALSE_EVENTS_PER_HOUR[0] <= false_events_per_hour <= _FALSE_EVENTS_PER_HOUR[1]:
             raise InputError("--false-events-per-hour must be from {:g} to {:g}".format(*_FALSE_EVENTS_PER_HOUR))
         self._detector, self._pf, self._frames = detector, pf, frames
@@ -62,11 +73,14 @@ class Decider:
             for part, pairs in without_duplicates(run) if len(run.frames) else ():
                 parts.append(part)
                 records += self._name_duplicates(part.channel_hz, pairs)
-        for run, scores in zip(parts, self._scores(parts), strict=True):
+        for run, scores in zip(parts, self._scores_in_time(parts, records), strict=True):
             if run.channel_hz not in self._finders:
-                self._finders[run.channel_hz] = EventFinder(run.channel_hz, self._false_events_per_hour)
+                finder = EventFinder(run.channel_hz, self._false_events_per_hour, self._detector.votes)
+                self._finders[run.channel_hz] = finder
             records += self._decide_frames(run, scores)
             sigmas = np.interp(scores, *self._curve(len(run.receivers))) if run.receivers else scores
+            if self._detector.may_skip:
+                sigmas = np.nan_to_num(sigmas)  # a skipped frame's score is no evidence either way
             records += self._finders[run.channel_hz].process(run, sigmas)
         return records
 
@@ -82,6 +96,26 @@ class Decider:
 
     def status(self) -> dict[int, ChannelStatus]:
         return {hz: status for hz, finder in self._finders.items() if (status := finder.status(dict(self._counts[hz])))}
+
+    def _scores_in_time(self, runs: list[AlignedRun], records: list[Record]) -> list[Floats]:
+        """NaN for the frames that a slow detector skips. It says so in `records`."""
+        paced = [bool(run.receivers) and self._paced(run.channel_hz) for run in runs] if self._detector.may_skip else []
+        if not any(paced):
+            return self._scores(runs)
+        every, picks, frames = self._thinning.every, [], Counter[int]()
+        for run, thin in zip(runs, paced, strict=True):
+            before = sum(self._counts[run.channel_hz].values()) + frames[run.channel_hz]
+            picks.append(slice(-before % every, None, every) if thin else slice(None))
+            frames[run.channel_hz] += len(run.frames) * thin
+        started_s = time.monotonic()
+        scored = self._scores([replace(run, frames=run.frames[pick]) for run, pick in zip(runs, picks, strict=True)])
+        # Replays at full speed are scored in the same call, and their share of its time is not the radios' load.
+        share = sum(len(part) for part, thin in zip(scored, paced, strict=True) if thin) / max(sum(map(len, scored)), 1)
+        records += self._thinning.note((time.monotonic() - started_s) * share, frames)
+        scores = [np.full(len(run.frames) if run.receivers else 0, np.nan, np.float32) for run in runs]
+        for whole, pick, part in zip(scores, picks, scored, strict=True):
+            whole[pick] = part
+        return list(scores)
 
     def _scores(self, runs: list[AlignedRun]) -> list[Floats]:
         """One call of the detector for all runs with the same number of receivers."""
@@ -102,21 +136,30 @@ class Decider:
             for n in range(len(run.frames) if self._frames else 0):
                 yield Frame(run.channel_hz, run.start_s + n * FRAME_S, "unknown", None, None, ())
             return
-        threshold = self._threshold(len(run.receivers)) + self._site_shift(run)
-        occupied = int(np.count_nonzero(scores >= np.float64(threshold)))
+        thresholds = self._thresholds(run)
+        occupied = int(np.count_nonzero(scores >= thresholds))
+        skipped = int(np.count_nonzero(np.isnan(scores))) if self._detector.may_skip else 0
         counts["occupied"] += occupied
-        counts["vacant"] += len(scores) - occupied
-        for n, score in enumerate(scores.tolist() if self._frames else ()):
+        counts["vacant"] += len(scores) - occupied - skipped
+        counts["unknown"] += skipped
+        for n, (score, threshold) in enumerate(
+            zip(scores.tolist(), thresholds.tolist(), strict=True) if self._frames else ()
+        ):
+            if skipped and math.isnan(score):
+                yield Frame(run.channel_hz, run.start_s + n * FRAME_S, "unknown", None, None, ())
+                continue
             state: Occupancy = "occupied" if score >= threshold else "vacant"
             yield Frame(run.channel_hz, run.start_s + n * FRAME_S, state, score, threshold, run.receivers)
 
-    def _site_shift(self, run: AlignedRun) -> float:
-        """The worst among the receivers present. Sites are measured alone, so with company τ* only ever rises."""
-        if not self._site_shifts:
-            return 0.0
-        sites = (receiver if receiver in self._sites else ANY_RECEIVER for receiver in run.receivers)
-        shift = max(self._site_shifts.get((site, run.channel_hz), 0.0) for site in sites)
-        return shift if len(run.receivers) == 1 else max(shift, 0.0)
+    def _thresholds(self, run: AlignedRun) -> Floats:
+        """For each frame. A lone receiver's calibration stands as measured; with company, τ* only ever rises."""
+        stored, (scores, sigmas) = self._threshold(len(run.receivers)), self._curve(len(run.receivers))
+        rises = margin(run.notes) * (stored - np.interp(0, sigmas, scores))
+        keys = [(receiver if receiver in self._sites else ANY_RECEIVER, run.channel_hz) for receiver in run.receivers]
+        shifts = [self._site_shifts[key] for key in keys if key in self._site_shifts]
+        if shifts and len(run.receivers) == 1:
+            return np.full(len(rises), stored + shifts[0])
+        return np.asarray(stored + np.maximum(rises, max(shifts, default=0)))
 
     def _name_duplicates(self, channel_hz: int, pairs: list[tuple[str, str]]) -> Iterator[Notice]:
         for copy, original in pairs:

@@ -1,5 +1,6 @@
 """One channel's frames to events and changes of state."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,10 @@ _WANDER = [LEVEL_WANDER, BAND_WANDER, SPREAD]
 class EventFinder:
     """Decides every eight frames, counted from the last gap, so the way that runs are cut changes nothing."""
 
-    def __init__(self, channel_hz: int, false_events_per_hour: float) -> None:
+    def __init__(
+        self, channel_hz: int, false_events_per_hour: float, votes: Callable[[int], int] | None = None
+    ) -> None:
+        self._votes = votes
         self._channel_hz, self._false_events_per_hour = channel_hz, false_events_per_hour
         self._evidence = Evidence()
         self._decided = self._earliest = self._end = 0
@@ -144,7 +148,7 @@ class EventFinder:
         notes = self._evidence.notes(frame, frame + 1)[0]
         key = notes[:, _WANDER].tobytes()
         if self._criteria is None or self._criteria[0] != key:
-            self._criteria = key, Criteria(notes, self._false_events_per_hour)
+            self._criteria = key, Criteria(notes, self._false_events_per_hour, self._votes)
         return self._criteria[1]
 
     def _close(self, tally: Tally) -> None:

@@ -5,6 +5,7 @@ an equal share of the false events allowed, so their sum bounds the rate however
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -80,9 +81,10 @@ class _Series:
 class Criteria:
     """The tests for one set of receivers at their present wander."""
 
-    def __init__(self, notes: Floats, false_events_per_hour: float) -> None:
-        """Takes [column, value] of one frame's notes."""
+    def __init__(self, notes: Floats, false_events_per_hour: float, votes: Callable[[int], int] | None = None) -> None:
+        """Takes [column, value] of one frame's notes, and under hard fusion how many of n receivers must agree."""
         self._present = notes[:, SPREAD] > 0
+        self._votes = votes(int(self._present.sum())) if votes else 0
         level, band, spread = (notes[:, value].astype(float) for value in (LEVEL_WANDER, BAND_WANDER, SPREAD))
         self._wander = Wander(level, band, np.maximum(spread, 1))
         self._tests = Tests.of(_LENGTHS[:, None], self._wander)
@@ -119,6 +121,9 @@ class Criteria:
         score_window, by_score = int(scores.argmax()), scores.max()
         sigmas = np.maximum(self._tests.sigmas(means), 0) * self._present[:, None]
         merit = np.sum(sigmas**2, axis=1) / self._level
+        if self._votes:  # that many must each have found it alone, which can only make false events rarer
+            merit = np.minimum(merit, np.sort(sigmas, axis=1)[:, -self._votes] ** 2 / self._score_level)
+            by_score *= self._votes == 1
         window, template = (int(index) for index in np.unravel_index(merit.argmax(), merit.shape))
         if max(merit[window, template], by_score) < 1:
             return None

@@ -57,6 +57,11 @@ class Thresholds(Stored):
 
     def at(self, pf: float, receivers: int) -> float:
         if not self.pf[-1] <= pf <= HIGHEST_PF:
-            raise InputError(f"--pf must be from {self.pf[-1]:g} to {HIGHEST_PF:g}, where τ* was measured, not {pf:g}")
+            remedy = ". `sensed calibrate --simulated` with more --noise-frames measures lower ones" * (
+                pf < self.pf[-1]
+            )
+            raise InputError(
+                f"--pf must be from {self.pf[-1]:g} to {HIGHEST_PF:g}, where τ* was measured, not {pf:g}{remedy}"
+            )
         scores, normal = self.curve(receivers)
         return float(np.interp(sigmas(pf), normal, scores))

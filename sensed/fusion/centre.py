@@ -71,6 +71,8 @@ class Centre:
                 false_events_per_hour=options.false_events_per_hour,
                 frames=options.frames,
                 sites=load_sites(self._state_dir),
+                combine=options.combine,
+                paced=self._is_paced,
             )
             undo.enter_context(sole_centre(self._state_dir))
             self._aligner = Aligner()
@@ -144,6 +146,10 @@ class Centre:
             update, self._runs = replace(self._latest, records=records, runs=self._runs), []
             for feed in self._feeds:
                 feed.put(update)
+
+    def _is_paced(self, channel_hz: int) -> bool:
+        grid = self._aligner.grids.get(channel_hz)
+        return grid is not None and any(lane.member.pace != "lossless" for lane in grid.lanes)
 
     def _dated(self, aligned: list[Aligned]) -> list[Aligned]:
         """Radios' frames are timed by a clock that never steps. Records follow the host's date."""

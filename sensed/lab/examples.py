@@ -34,28 +34,41 @@ def _amplitude(level_db: Floats) -> Floats:
     return np.asarray(10 ** (level_db / 20), np.float32)
 
 
-def faded(rng: np.random.Generator, source: signals.Waveform, count: int, receivers: int, snr_db: Floats) -> Samples:
-    """[count, receiver, 256] of one transmitter at random timing, with a CN(0, 1) gain per receiver and frame."""
-    clean = source(rng.uniform(0, 100, (count, 1, 1)) + _T_S)
+def faded(
+    rng: np.random.Generator,
+    source: signals.Waveform,
+    count: int,
+    receivers: int,
+    snr_db: Floats,
+    samples: int = FRAME_SAMPLES,
+) -> Samples:
+    """[count, receiver, sample] of one transmitter at random timing, with a CN(0, 1) gain per receiver and frame."""
+    clean = source(rng.uniform(0, 100, (count, 1, 1)) + np.arange(samples) / CHANNEL_RATE_HZ)
     return np.asarray(clean * signals.gaussian_noise(rng, (count, receivers, 1)) * _amplitude(snr_db), np.complex64)
 
 
 def paper_frames(
-    rng: np.random.Generator, count: int, snr_db: float | None, beta: float, receivers: int = 4
+    rng: np.random.Generator,
+    count: int,
+    snr_db: float | None,
+    beta: float,
+    receivers: int = 4,
+    samples: int = FRAME_SAMPLES,
 ) -> Samples:
     """The paper's scenario: RRC QPSK at 8 samples a symbol in generalised Gaussian noise. No SNR means noise alone."""
-    frames = signals.noise(rng, (count, receivers, FRAME_SAMPLES), beta)
+    frames = signals.noise(rng, (count, receivers, samples), beta)
     if snr_db is not None:
-        frames += faded(rng, signals.waveform("qpsk", rng, symbols=64 * count), count, receivers, np.array(snr_db))
+        source = signals.waveform("qpsk", rng, symbols=64 * count)
+        frames += faded(rng, source, count, receivers, np.array(snr_db), samples)
     return frames
 
 
-def paper_batch(rng: np.random.Generator, count: int) -> list[tuple[Samples, Floats]]:
-    """Half noise, half signal at -20 to 0 dB in steps of 2, with β 0.5."""
-    frames = paper_frames(rng, count, None, 0.5)
-    snr_db = rng.choice(np.arange(-20.0, 1, 2), (count // 2, 1, 1))
-    frames[: count // 2] += faded(rng, signals.waveform("qpsk", rng), count // 2, 4, snr_db)
-    return [(frames, (np.arange(count) < count // 2).astype(np.float32))]
+def in_own_noise(rng: np.random.Generator, noise: Samples) -> tuple[Samples, Floats]:
+    """Add simulated transmitters to half of [example, receiver, 256] of real noise. Returns frames and labels."""
+    frames, receivers, occupied = noise.copy(), noise.shape[1], len(noise) // (2 * _GROUP) * _GROUP
+    for first in range(0, occupied, _GROUP):
+        frames[first : first + _GROUP] += _transmission(rng, _kind(rng), 2.0, receivers)[0]
+    return frames, (np.arange(len(frames)) < occupied).astype(np.float32)
 
 
 def field_batch(rng: np.random.Generator, count: int) -> list[tuple[Samples, Floats]]:
@@ -73,8 +86,7 @@ def field_batch(rng: np.random.Generator, count: int) -> list[tuple[Samples, Flo
 
 def _field_group(rng: np.random.Generator, receivers: int) -> tuple[Samples, Floats]:
     """Occupied frames, then vacant ones in the same conditions, with their labels."""
-    kinds = list(_TRANSMITTERS)
-    kind = kinds[rng.choice(len(kinds), p=[share for share, _ in _TRANSMITTERS.values()])]
+    kind = _kind(rng)
     shape = (2 * _GROUP, receivers, FRAME_SAMPLES)
     beta = 2.0
     if rng.random() < (0.65 if kind == "paper" else 0.25):
@@ -85,20 +97,7 @@ def _field_group(rng: np.random.Generator, receivers: int) -> tuple[Samples, Flo
     if beta == 2 and rng.random() < 0.25:
         frames *= _impulse_envelope(rng, shape)
 
-    peak_gain_db = np.interp(beta, [0.27, 0.5, 0.7, 1, 1.4, 2], [17, 10, 5.5, 2.2, 0.2, 0])
-    limit_db = _TRANSMITTERS[kind][1] - peak_gain_db - 6.5 * np.log10(receivers)
-    snr_db = limit_db + rng.normal(0.5, 2.5, (_GROUP, 1, 1))
-    snr_db = np.where(
-        rng.random(snr_db.shape) < (0.7 if kind == "white" else 0.16),
-        limit_db + (50 - limit_db) * rng.random(snr_db.shape) ** 2,
-        snr_db,
-    )
-    if kind == "paper":
-        received = faded(rng, signals.waveform("qpsk", rng, symbols=512), _GROUP, receivers, snr_db)
-    elif kind == "white":  # wider than the channel, and different at each receiver
-        received = signals.gaussian_noise(rng, (_GROUP, *shape[1:])) * _amplitude(snr_db)
-    else:
-        received = _received(rng, kind, receivers, snr_db)
+    received, snr_db = _transmission(rng, kind, beta, receivers)
     # Lower odds of a signal in peaky noise lower its scores, so that one threshold holds for every β.
     occupied = _GROUP if beta > 1.85 else _GROUP // 2
     frames[:occupied] += received[:occupied]
@@ -115,6 +114,30 @@ def _field_group(rng: np.random.Generator, receivers: int) -> tuple[Samples, Flo
         floor_error_db = np.where(fallen, rng.choice([-np.inf, -20, -3]), floor_error_db)
     labels = (np.arange(len(frames)) < occupied).astype(np.float32)
     return np.asarray(frames * _amplitude(floor_error_db), np.complex64), labels
+
+
+def _kind(rng: np.random.Generator) -> str:
+    kinds = list(_TRANSMITTERS)
+    return kinds[rng.choice(len(kinds), p=[share for share, _ in _TRANSMITTERS.values()])]
+
+
+def _transmission(rng: np.random.Generator, kind: str, beta: float, receivers: int) -> tuple[Samples, Floats]:
+    """A group's signals, most of them near the limit of detection, and their SNRs."""
+    peak_gain_db = np.interp(beta, [0.27, 0.5, 0.7, 1, 1.4, 2], [17, 10, 5.5, 2.2, 0.2, 0])
+    limit_db = _TRANSMITTERS[kind][1] - peak_gain_db - 6.5 * np.log10(receivers)
+    snr_db = limit_db + rng.normal(0.5, 2.5, (_GROUP, 1, 1))
+    snr_db = np.where(
+        rng.random(snr_db.shape) < (0.7 if kind == "white" else 0.16),
+        limit_db + (50 - limit_db) * rng.random(snr_db.shape) ** 2,
+        snr_db,
+    )
+    if kind == "paper":
+        received = faded(rng, signals.waveform("qpsk", rng, symbols=512), _GROUP, receivers, snr_db)
+    elif kind == "white":  # wider than the channel, and different at each receiver
+        received = signals.gaussian_noise(rng, (_GROUP, receivers, FRAME_SAMPLES)) * _amplitude(snr_db)
+    else:
+        received = _received(rng, kind, receivers, snr_db)
+    return received, snr_db
 
 
 def _transmitter(rng: np.random.Generator, kind: str) -> tuple[signals.Waveform, float]:

@@ -4,6 +4,8 @@ Each takes float32 [batch, receiver, 256, 2] and returns images [batch, image, c
 [batch, step, feature]. ONNX has no complex numbers, so products are written out in I and Q.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,11 +13,8 @@ from torch.nn import functional
 
 from sensed.dsp import peakiness, wavelet
 from sensed.dsp.wavelet import HOP_SAMPLES, ROWS, STEPS
+from sensed.lab.papers.transforms import constant, cwt, magnitude_and_phase
 from sensed.stream import FRAME_SAMPLES
-
-
-def _constant(values: np.ndarray) -> Tensor:
-    return nn.Buffer(torch.tensor(np.ascontiguousarray(values), dtype=torch.float32), persistent=False)
 
 
 def _squashed(z: Tensor) -> Tensor:
@@ -24,23 +23,16 @@ def _squashed(z: Tensor) -> Tensor:
 
 
 class PaperInputs(nn.Module):
-    """Equations 6 to 10: each receiver's one-sided CWT as two planes, and the plain average's magnitude and phase."""
+    """Equations 6 to 10: each receiver's transform as two planes, and the plain average's magnitude and phase."""
 
     channels, features = 2, 2
 
-    def __init__(self) -> None:
+    def __init__(self, transform: Callable[[], nn.Module] | None = cwt) -> None:
         super().__init__()
-        kernels = wavelet.paper_kernels()
-        to_real, to_imag = np.stack([kernels.real, -kernels.imag], 1), np.stack([kernels.imag, kernels.real], 1)
-        self.weights = _constant(np.vstack([to_real, to_imag]))
+        self.transform = transform() if transform else nn.Identity()
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        planes = functional.conv1d(frames.flatten(0, 1).transpose(1, 2), self.weights, padding=FRAME_SAMPLES - 1)
-        images = planes.reshape(frames.shape[0], frames.shape[1], 2, wavelet.PAPER_ROWS, FRAME_SAMPLES)
-        mean = frames.mean(1)
-        power = (mean * mean).sum(-1)
-        magnitude = torch.sqrt(power / (power.mean(1, keepdim=True) + 1e-12))
-        return images, torch.stack([magnitude, torch.atan2(mean[..., 1], mean[..., 0])], -1)
+        return self.transform(frames), magnitude_and_phase(frames)
 
 
 class FieldInputs(nn.Module):
@@ -55,12 +47,12 @@ class FieldInputs(nn.Module):
         super().__init__()
         kernels = wavelet.two_sided_kernels().T
         from_i, from_q = np.hstack([kernels.real, kernels.imag]), np.hstack([-kernels.imag, kernels.real])
-        self.transform = _constant(np.stack([from_i, from_q], 1).reshape(4 * HOP_SAMPLES, 2 * ROWS))
-        self.turn = _constant(np.kron(np.eye(STEPS), [[1, -1], [1, 1]]))  # multiplies each coefficient by 1 - j
+        self.transform = constant(np.stack([from_i, from_q], 1).reshape(4 * HOP_SAMPLES, 2 * ROWS))
+        self.turn = constant(np.kron(np.eye(STEPS), [[1, -1], [1, 1]]))  # multiplies each coefficient by 1 - j
         position = wavelet.row_cycles_per_sample()
-        self.position = _constant((np.exp(-((position / 0.06) ** 2)) + 1 - 4 * np.abs(position)).reshape(1, 1, ROWS))
+        self.position = constant((np.exp(-((position / 0.06) ** 2)) + 1 - 4 * np.abs(position)).reshape(1, 1, ROWS))
         pools, samples = _row_pools()
-        self.pools = _constant(pools * np.sqrt(samples)[:, None] / STEPS)
+        self.pools = constant(pools * np.sqrt(samples)[:, None] / STEPS)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         receivers = frames.shape[1]  # a trace keeps only the branch that its example takes: the exporter joins both

@@ -1,49 +1,51 @@
-"""Train a configuration of BCAM-Net on freshly simulated examples, and export it with its manifest."""
+"""Train any recipe in resumable steps, from nothing or from a model's weights, and export it."""
 
-import hashlib
-import io
+import copy
 import logging
 import time
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
 import torch
-from torch import Tensor
+from pydantic import JsonValue
+from torch import Tensor, nn
 from torch.nn import functional
 
-from sensed.detect.registry import Manifest
+from sensed.detect.features import FEATURES
+from sensed.detect.registry import Traits
 from sensed.errors import InputError
-from sensed.lab import examples, seeds
-from sensed.lab.inputs import FieldInputs
-from sensed.lab.network import CONFIGS, BcamNet
-from sensed.stream import FRAME_SAMPLES, Floats, Samples
+from sensed.lab import seeds
+from sensed.lab.export import export, load_network
+from sensed.lab.network import Network
+from sensed.lab.papers.datasets import Dataset, Labelled, split
+from sensed.lab.recipes import GROUPS, RECIPES, Recipe
+from sensed.stream import Samples
 
 log = logging.getLogger(__name__)
 _CHECKPOINT_S = 30
+_VALIDATE_EPOCHS = 5
+_MEASURED_AT_ONCE = 64
+
+Examples = tuple[Tensor, Tensor]
+OnStep = Callable[[int, int, float], None]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    batches: Callable[[np.random.Generator, int], list[tuple[Samples, Floats]]]
-    examples: int
-    batch: int
-    learning_rate: float
-    label_smoothing: float
-    annealed: bool
-    """Warm up, decay along a cosine, and freeze the normalisation's statistics for the last third."""
-    batch_rows: int
-    """For inference: see `Detector`."""
+def as_planes(frames: Samples) -> Tensor:
+    return torch.view_as_real(torch.from_numpy(frames))
 
 
-RECIPES = {
-    "bcam": Recipe(examples.field_batch, 5_120_000, 256, 4e-3, label_smoothing=0, annealed=True, batch_rows=256),
-    # 40 epochs of the paper's 15,400 training examples.
-    "bcam-paper": Recipe(examples.paper_batch, 616_000, 64, 8e-4, label_smoothing=0.1, annealed=False, batch_rows=8),
-}
+def recipe_for(name: str, count: int | None = None, beta: float | None = None) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"cannot train {name!r}: choose from {', '.join([*RECIPES, *GROUPS])}")
+    recipe = RECIPES[name]
+    if beta is not None:
+        if not isinstance(recipe.data, Dataset):
+            raise InputError(f"{name} is trained on every shape of noise at once: leave out --beta")
+        recipe = replace(recipe, data=replace(recipe.data, betas=(beta,)))
+    return replace(recipe, examples=count) if count and recipe.examples else recipe
 
 
 def train(
@@ -52,151 +54,165 @@ def train(
     *,
     count: int | None = None,
     seed: int = 0,
-    on_step: Callable[[int, int, float], None] = lambda step, steps, loss: None,
+    beta: float | None = None,
+    on_step: OnStep = lambda step, steps, loss: None,
 ) -> Path:
-    """Train in the folder `out`, resuming from its checkpoint, and return the path of the exported model.
-
-    Each step's examples and dropout come from the seed and the step's number, so a resumed run equals an unbroken one.
-    """
-    if name not in RECIPES:
-        raise InputError(f"cannot train {name!r}: choose from {', '.join(RECIPES)}")
-    recipe = replace(RECIPES[name], examples=count or RECIPES[name].examples)
-    steps = max(1, recipe.examples // recipe.batch)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.manual_seed(seed)
-    if device.type == "cpu" and name == "bcam":
-        torch.set_num_threads(1)  # its layers are too small to share, and one thread repeats exactly
-    network = BcamNet(CONFIGS[name]).to(device)
-    optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate)
-
-    out.mkdir(parents=True, exist_ok=True)
-    checkpoint, run, done = out / f"{name}.checkpoint", [name, steps, seed], 0
-    if checkpoint.exists():
-        saved = torch.load(checkpoint, device, weights_only=True)
-        if saved["run"] != run:
-            raise InputError(f"{checkpoint} is from a run with another seed or length: choose another --out")
-        network.load_state_dict(saved["network"])
-        optimiser.load_state_dict(saved["optimiser"])
-        done = saved["done"]
-    log.info("training %s on the %s, from step %d of %d", name, device.type.upper(), done, steps)
-
-    saved_at = time.monotonic()
-    try:
-        while done < steps:
-            loss = _step(network, optimiser, recipe, seeds.generator(seeds.TRAINING, seed, done), done / steps)
-            done += 1
-            on_step(done, steps, loss)
-            if time.monotonic() - saved_at > _CHECKPOINT_S:
-                _save(checkpoint, run, done, network, optimiser)
-                saved_at = time.monotonic()
-    finally:
-        _save(checkpoint, run, done, network, optimiser)
-    return export(network.cpu(), out / f"{name}.onnx", replace(recipe, examples=steps * recipe.batch), seed)
+    """Train in the folder `out`, resuming from its checkpoint, and return the path of the exported model."""
+    recipe = recipe_for(name, count, beta)
+    command = f"sensed train --model {name}" + f" --beta {beta}" * (beta is not None)
+    if isinstance(data := recipe.data, Dataset):
+        source = f"{data}, simulated once by sensed.lab.papers.datasets.split"
+    else:
+        source = f"simulated afresh for each step by {data.__module__}.{data.__name__}"
+    return Run(name, recipe, seed, command, source).train(out, on_step)
 
 
-def _save(path: Path, run: list[object], done: int, network: BcamNet, optimiser: torch.optim.Optimizer) -> None:
-    partial = path.with_suffix(".partial")
-    torch.save(
-        {"run": run, "done": done, "network": network.state_dict(), "optimiser": optimiser.state_dict()}, partial
-    )
-    partial.replace(path)
+@dataclass
+class Run:
+    """Each step's examples and dropout come from the seed and the step's number, so resuming changes nothing."""
 
+    name: str
+    recipe: Recipe
+    seed: int
+    command: str
+    source: str
+    """Describes the data. A checkpoint from other data is refused."""
+    init: Path | None = None
+    _sets: list[Examples] = field(init=False, default_factory=list)
+    _state: dict[str, Any] = field(init=False, default_factory=dict)
 
-def _step(
-    network: BcamNet, optimiser: torch.optim.Optimizer, recipe: Recipe, rng: np.random.Generator, progress: float
-) -> float:
-    network.train()
-    if recipe.annealed:
-        share = min(1, 0.02 + progress / 0.03) * (1 + np.cos(np.pi * progress)) / 2
-        optimiser.param_groups[0]["lr"] = float(recipe.learning_rate * share)
-        network.blocks.train(progress < 2 / 3)
-    torch.default_generator.manual_seed(int(rng.integers(2**62)))
-    device = next(network.parameters()).device
-    groups = recipe.batches(rng, recipe.batch)
-    with torch.no_grad():
-        images, sequences = zip(*(network.inputs(as_planes(frames).to(device)) for frames, _ in groups), strict=True)
-    labels = torch.from_numpy(np.concatenate([labels for _, labels in groups])).to(device)
-    # With two classes, equation 37 is the binary cross-entropy of the logits' difference.
-    targets = labels * (1 - recipe.label_smoothing) + recipe.label_smoothing / 2
-    loss = functional.binary_cross_entropy_with_logits(
-        network.classify(torch.cat(images), torch.cat(sequences)), targets
-    )
-    optimiser.zero_grad()
-    torch.autograd.backward(loss)
-    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-    optimiser.step()
-    return loss.item()
+    def train(self, out: Path, on_step: OnStep, traits: Traits | None = None) -> Path:
+        recipe = self.recipe
+        self._device = torch.device("cuda" if torch.cuda.is_available() and recipe.examples else "cpu")
+        torch.manual_seed(self.seed)
+        if self._device.type == "cpu" and self.name == "bcam":
+            torch.set_num_threads(1)  # its layers are too small to share, and one thread repeats exactly
+        network = load_network(self.init) if self.init else recipe.network()
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot create {out}: {error.strerror}. Choose another --out") from None
+        self._state = {"done": 0, "seconds": 0.0, "best_loss": np.inf, "best": None}
+        if isinstance(recipe.data, Dataset):
+            self._sets = [self._examples(part) for part in split(recipe.data, self.seed)]
+            started_s = time.process_time()
+            network.prepare(*self._sets[0])
+            self._state["seconds"] = time.process_time() - started_s
+        if recipe.examples:
+            self._descend(network.to(self._device), out / f"{self.name}.checkpoint", on_step)
+        if self._state["best"] and self._state["best_loss"] < self._measure(network, self._sets[1])[0]:
+            network.load_state_dict(self._state["best"])
+        record = self._record(network)
+        return export(network.cpu(), out / f"{self.name}.onnx", recipe, record, traits)
 
+    def _examples(self, labelled: Labelled) -> Examples:
+        frames, labels = labelled
+        if not self.recipe.features:
+            return as_planes(frames), torch.from_numpy(labels)
+        features = FEATURES[self.recipe.features]  # of each example's first block, so that they are independent
+        values = features.of(np.ascontiguousarray(frames[:, 0, : features.block_samples]))
+        return torch.from_numpy(values), torch.from_numpy(labels)
 
-def as_planes(frames: Samples) -> Tensor:
-    return torch.view_as_real(torch.from_numpy(frames))
-
-
-def load_network(model: Path) -> BcamNet:
-    """The PyTorch network behind an exported model."""
-    manifest = Manifest.read(model.with_suffix(".json"), "give a model that `sensed train` wrote")
-    network = BcamNet(CONFIGS[manifest.name])
-    with np.load(model.with_suffix(".npz")) as weights:
-        network.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
-    return network.eval()
-
-
-def _traced(network: BcamNet, receivers: int) -> onnx.ModelProto:
-    graph = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # about the tracer, whose graph the tests compare with PyTorch
-        torch.onnx.export(
-            network.eval(),
-            (torch.ones(3, receivers, FRAME_SAMPLES, 2),),
-            graph,  # type: ignore[arg-type]
-            dynamo=False,
-            opset_version=17,
-            input_names=["frames"],
-            output_names=["score"],
-            dynamic_axes={"frames": {0: "batch", 1: "receivers"}, "score": {0: "batch"}},
+    def _descend(self, network: Network, checkpoint: Path, on_step: OnStep) -> None:
+        recipe, state = self.recipe, self._state
+        steps = max(1, recipe.examples // recipe.batch)
+        optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
+        # Without annealing no step depends on the length, so a finished run can be made longer.
+        run = [self.name, steps if recipe.annealed else None, self.seed, self.source]
+        if checkpoint.exists():
+            saved = torch.load(checkpoint, self._device, weights_only=True)
+            if saved["run"] != run or saved["state"]["done"] > steps:
+                raise InputError(
+                    f"{checkpoint} is from a run with another seed or length, or other data: choose another --out"
+                )
+            network.load_state_dict(saved["network"])
+            optimiser.load_state_dict(saved["optimiser"])
+            state |= saved["state"]
+        log.info(
+            "training %s on the %s, from step %d of %d", self.name, self._device.type.upper(), state["done"], steps
         )
-    return onnx.load_from_string(graph.getvalue())
 
+        def save() -> None:
+            partial = checkpoint.with_suffix(".partial")
+            saved = {"run": run, "state": state, "network": network.state_dict(), "optimiser": optimiser.state_dict()}
+            torch.save(saved, partial)
+            partial.replace(checkpoint)
 
-def _graph(network: BcamNet) -> bytes:
-    """A trace holds no branch, so where one receiver takes a shorter way, the graph chooses between two traces."""
-    model = _traced(network, 4)
-    if isinstance(network.inputs, FieldInputs):
-        branches = {}
-        for name, trace in (("then_branch", _traced(network, 1)), ("else_branch", model)):
-            branches[name] = onnx.compose.add_prefix_graph(trace.graph, name[:4], rename_inputs=False)
-            del branches[name].input[:]
-        nodes = [
-            onnx.helper.make_node("Shape", ["frames"], ["receivers"], start=1, end=2),
-            onnx.helper.make_node("Constant", [], ["one"], value_ints=[1]),
-            onnx.helper.make_node("Equal", ["receivers", "one"], ["alone"]),
-            onnx.helper.make_node("If", ["alone"], ["score"], None, None, None, None, **branches),
-        ]
-        model.graph.CopyFrom(onnx.helper.make_graph(nodes, "bcam", model.graph.input, model.graph.output))
-    return bytes(model.SerializeToString())
+        saved_at = time.monotonic()
+        try:
+            while state["done"] < steps:
+                started_s = time.process_time()
+                loss = self._step(network, optimiser, state["done"], steps)
+                state["done"] += 1
+                state["seconds"] += time.process_time() - started_s
+                self._keep_the_best(network)
+                on_step(state["done"], steps, loss)
+                if time.monotonic() - saved_at > _CHECKPOINT_S:
+                    save()
+                    saved_at = time.monotonic()
+        finally:
+            save()
 
+    def _step(self, network: Network, optimiser: torch.optim.Optimizer, step: int, steps: int) -> float:
+        recipe, progress, rng = self.recipe, step / steps, seeds.generator(seeds.TRAINING, self.seed, step)
+        for layer in network.modules():
+            layer.training = progress < recipe.frozen_from or not isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)
+        if recipe.annealed:
+            share = min(1, 0.02 + progress / 0.03) * (1 + np.cos(np.pi * progress)) / 2
+            optimiser.param_groups[0]["lr"] = float(recipe.learning_rate * share)
+        torch.default_generator.manual_seed(int(rng.integers(2**62)))
+        if isinstance(recipe.data, Dataset):
+            groups = [self._from_the_set(step)]
+        else:
+            groups = [self._examples(group) for group in recipe.data(rng, recipe.batch)]
+        logits = network.logits([examples.to(self._device) for examples, _ in groups])
+        loss = self._loss(logits, torch.cat([labels for _, labels in groups]))
+        optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+        return loss.item()
 
-def export(network: BcamNet, path: Path, recipe: Recipe, seed: int) -> Path:
-    """Write the graph, the weights as plain arrays, and the manifest."""
-    graph = _graph(network)
-    path.write_bytes(graph)
-    np.savez(path.with_suffix(".npz"), **{key: value.numpy() for key, value in network.state_dict().items()})
-    Manifest(
-        name=path.stem,
-        sha256=hashlib.sha256(graph).hexdigest(),
-        inputs="frames: float32 [batch, 1 to 16 receivers, 256 samples, I and Q] at 200 kS/s, noise of unit power",
-        output="score: float32 [batch], the logit of occupied minus that of vacant",
-        parameters=sum(weights.numel() for weights in network.parameters()),
-        batch_rows=recipe.batch_rows,
-        recipe={
-            "command": f"sensed train --model {path.stem} --examples {recipe.examples} --seed {seed}",
-            "data": f"simulated afresh for each step by {recipe.batches.__module__}.{recipe.batches.__name__}",
-            "examples": recipe.examples,
-            "batch": recipe.batch,
-            "optimiser": "AdamW",
-            "learning_rate": recipe.learning_rate,
-            "annealed": recipe.annealed,
-            "label_smoothing": recipe.label_smoothing,
-            "torch": torch.__version__,
-        },
-    ).write(path.with_suffix(".json"))
-    return path
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """With two classes, equation 37 is the binary cross-entropy of the logits' difference."""
+        smoothing = self.recipe.label_smoothing
+        targets = labels.to(self._device) * (1 - smoothing) + smoothing / 2
+        return functional.binary_cross_entropy_with_logits(logits, targets)
+
+    def _from_the_set(self, step: int) -> Examples:
+        """Epochs follow each other without a break, each in its own order."""
+        (examples, labels), batch = self._sets[0], self.recipe.batch
+        epoch, first = divmod(step * batch, len(labels))
+        orders = [seeds.generator(seeds.TRAINING, self.seed, epoch + n, 0).permutation(len(labels)) for n in (0, 1)]
+        chosen = torch.from_numpy(np.concatenate(orders)[first : first + batch])
+        return examples[chosen], labels[chosen]
+
+    def _keep_the_best(self, network: Network) -> None:
+        """A fixed set can be learnt by heart, so every few epochs the validation set has its say."""
+        state = self._state
+        if self._sets and state["done"] % max(1, _VALIDATE_EPOCHS * len(self._sets[0][1]) // self.recipe.batch) == 0:
+            loss = self._measure(network, self._sets[1])[0]
+            if loss < state["best_loss"]:
+                state.update(best_loss=loss, best=copy.deepcopy(network.state_dict()))
+
+    def _measure(self, network: Network, examples: Examples) -> tuple[float, float]:
+        """Loss and accuracy."""
+        with torch.no_grad():
+            parts = torch.split(examples[0], _MEASURED_AT_ONCE)
+            logits = torch.cat([network.eval()(part.to(self._device)) for part in parts])
+        return self._loss(logits, examples[1]).item(), ((logits.cpu() > 0) == examples[1].bool()).float().mean().item()
+
+    def _record(self, network: Network) -> dict[str, JsonValue]:
+        recipe, used = self.recipe, self._state["done"] * self.recipe.batch
+        record: dict[str, JsonValue] = {
+            "command": self.command + f" --examples {used}" * bool(used) + f" --seed {self.seed}",
+            "data": self.source,
+            "cpu_seconds": round(self._state["seconds"], 2),
+        }
+        if used:
+            settings = ("batch", "learning_rate", "weight_decay", "annealed", "label_smoothing")
+            record |= {"examples": used, "optimiser": "AdamW", **{name: getattr(recipe, name) for name in settings}}
+        if self._sets:
+            record["epochs"] = round(used / len(self._sets[0][1]), 2) if used else None
+            record["test_accuracy"] = round(self._measure(network, self._sets[2])[1], 4)
+        return record | {"device": self._device.type, "torch": str(torch.__version__)}

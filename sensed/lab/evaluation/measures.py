@@ -21,6 +21,12 @@ class Plan:
     """Scales the number of trials. The published figures use 1."""
     seed: int = 0
     recordings: Path | None = None
+    models: Path | None = None
+
+    def find(self, name: str) -> str:
+        """For a comparison: the model of that name in `models`, or else the shipped one."""
+        path = self.models / f"{name}.onnx" if self.models else None
+        return str(path) if path and path.exists() else name
 
     def trials(self, full: float, fewest: int = 1) -> int:
         return max(fewest, round(full * self.effort))

@@ -1,0 +1,1 @@
+"""The papers' data sets, and the detectors that they compare BCAM-Net with."""
