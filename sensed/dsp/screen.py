@@ -13,6 +13,9 @@ class Screen:
     def __init__(self, rate_hz: float, floats: bool) -> None:
         self._cell = round(rate_hz * FRAME_S)
         self._floats = floats
+        spread = np.arange(0, self._cell // 2, self._cell // 16)
+        self._probes = np.array([spread, -1 - spread])
+        """A few samples of each half: noise hardly ever makes them equal."""
         self._held = np.empty(0, np.complex64)
         self.done_samples = 0
         self.dead_samples = 0
@@ -42,7 +45,7 @@ class Screen:
             return []
         dead = self._dead(cells)
         self.ends_dead = bool(dead[-1])
-        if not dead.any():
+        if not np.count_nonzero(dead):
             return [(first, cells.reshape(-1))]
         self.dead_samples += int(dead.sum()) * size
         edges = np.flatnonzero(np.diff(~dead, prepend=False, append=False)).reshape(-1, 2).tolist()
@@ -52,10 +55,11 @@ class Screen:
         """Cells that are not finite, or whose first or last half holds one value."""
         half = self._cell // 2
         dead = np.zeros(len(cells), bool)
-        for part in (cells[:, :half], cells[:, -half:]) if cells.shape[1] >= half else ():
-            suspects = np.flatnonzero((part[:, :: half // 8] == part[:, :1]).all(1))
-            if len(suspects):
-                dead[suspects] |= (part[suspects] == part[suspects, :1]).all(1)
+        if cells.shape[1] >= half:
+            probes = cells.take(self._probes, axis=1)
+            for cell, last in zip(*np.nonzero((probes == probes[..., :1]).all(2)), strict=True):
+                part = cells[cell, -half:] if last else cells[cell, :half]
+                dead[cell] |= (part == part[0]).all()
         if self._floats:
             values = cells.view(np.float32)
             dead |= ~((values.max(1) < _LARGEST) & (values.min(1) > -_LARGEST))
