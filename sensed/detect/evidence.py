@@ -20,6 +20,10 @@ LEVEL_WANDER, BAND_WANDER, SPREAD, FLOOR_DBFS, LEAK_POWER, LEAK_OFFSET_HZ, OVERL
     for name in ("level_wander", "band_wander", "spread", "floor_dbfs", "leak_power", "leak_offset_hz", "overload")
 )
 
+_LEAST_NOTE, _MOST_NOTE = np.outer([-np.inf, np.inf], np.ones(len(_NOTE_VALUES))).astype(np.float32)
+_LEAST_NOTE[[LEVEL_WANDER, BAND_WANDER, SPREAD]] = 0, 0, 1
+_MOST_NOTE[[LEVEL_WANDER, BAND_WANDER, SPREAD]] = 3, 30, 1e4
+
 Indices = NDArray[np.intp]
 
 
@@ -102,5 +106,5 @@ def _as_values(notes: Notes) -> Floats:
     values = np.empty((*notes.shape, len(_NOTE_VALUES)), np.float32)
     for number, name in enumerate(_NOTE_VALUES):
         values[..., number] = notes[name]
-    np.maximum(values[..., SPREAD], 1, out=values[..., SPREAD])
-    return values
+    # Past these a receiver is deaf anyway, and larger numbers would spoil the sums that it shares with the others.
+    return np.asarray(np.clip(values, _LEAST_NOTE, _MOST_NOTE, out=values))

@@ -6,11 +6,13 @@ from sensed.stream import FRAME_SAMPLES, Floats, Notes
 
 _STEADY = 1.4
 """Up to this variance of a frame's energy, over that of steady Gaussian noise, the stored τ* holds as it is."""
+_WILDEST = 30.0
+"""Or one broken receiver could blind the rest."""
 _PER_NEPER = 0.22
 """Fitted on simulated streams, with β down to 0.3 and with a wandering floor."""
 
 
 def margin(notes: Notes) -> Floats:
     """[frame, receiver] to [frame]: the share of τ*'s distance from the noise's median score to add to it."""
-    variance = (notes["spread"] + FRAME_SAMPLES * notes["level_wander"] ** 2).max(1)
-    return np.asarray(_PER_NEPER * np.log(np.maximum(variance / _STEADY, 1)), float)
+    variance = (notes["spread"] + FRAME_SAMPLES * np.square(notes["level_wander"], dtype=float)).max(1)
+    return np.asarray(_PER_NEPER * np.log(np.clip(variance, _STEADY, _WILDEST) / _STEADY), float)

@@ -133,3 +133,15 @@ def test_durations_are_unbiased_and_coherent_receivers_are_no_copies(snr_db):
     assert len(outcome.events) == len(packets)
     assert np.mean([event.duration_s for event in outcome.events]) == pytest.approx(0.015, abs=0.0005)
     assert not outcome.notices("duplicate_receiver")
+
+
+@pytest.mark.parametrize("nonsense", [1e30, -1e30, 0])
+@pytest.mark.parametrize("note", ["level_wander", "band_wander", "spread", "leak_power"])
+def test_one_receivers_nonsense_does_not_blind_another(note, nonsense):
+    frames = gaussian_noise(np.random.default_rng(11), (200, 2, 256))
+    frames[100:136, 0] += np.exp(1j * np.arange(256))
+    run = aligned(frames)
+    run.notes[note][:, 1] = nonsense
+    records = decided([run], frames=True)
+    assert [(round(event.start_s / FRAME_S), event.leakage_from_hz) for event in events_in(records)] == [(100, None)]
+    assert {record.state for record in [r for r in records if isinstance(r, Frame)][100:136]} == {"occupied"}
