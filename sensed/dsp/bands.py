@@ -87,5 +87,6 @@ class Tests:
         excess, ninth = self.excess(band_excess), self.variance / 9
         # Where the whole floor has risen, every band's own noise has grown with it.
         risen = self.trust * np.maximum(excess[..., WHOLE_TEMPLATE:], 0) * (WIDTHS < BANDS)
-        normal = (np.cbrt(1 + excess / (1 + risen)) - 1 + ninth) / np.sqrt(ninth)
+        # Its correction of the mean holds only for a small variance, so it never gets more than the plain ratio.
+        normal = np.minimum(np.cbrt(1 + excess / (1 + risen)) - 1 + ninth, excess / 3) / np.sqrt(ninth)
         return np.asarray(normal * (excess > WEAKEST_EXCESS))
