@@ -34,7 +34,7 @@ def without_duplicates(run: AlignedRun) -> Iterator[tuple[AlignedRun, list[tuple
         yield run, []
         return
     same[suspects] = _same(run.frames[suspects])
-    copies = same.any(2)
+    copies: Flags = np.asarray(same.any(2))
     cuts = [0, *(np.flatnonzero(np.diff(copies, axis=0).any(1)) + 1).tolist(), len(copies)]
     for first, end in pairwise(cuts):
         kept = np.flatnonzero(~copies[first])
