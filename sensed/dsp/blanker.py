@@ -10,7 +10,7 @@ _CREST = 13.0
 """Of I² or Q² over a window's power. Gaussian noise gets there in one window of fifty, so it is mostly left alone."""
 _CELL_S, _FEWEST_CELL_SAMPLES = 10e-6, 3
 _NEIGHBOURS = 7
-"""Cells whose median is the surrounding power, so that a pulse of four cells or more is its own surroundings, and stays."""
+"""Cells whose median is the surrounding power: a pulse of four or more is its own surroundings, and stays."""
 _FEWEST_CODES = 4
 _PLAIN_SAMPLES = 24
 """An impulse worth this many of a channel's samples can be found in the channel as well."""

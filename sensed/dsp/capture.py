@@ -15,6 +15,7 @@ _LEAST_SWING, _LARGEST_SWING, _SWING_BLOCKS = 0.045, 0.26, 60_000
 """Up to a decibel is the radio's own doing, and is remembered for about ten minutes."""
 _QUARTILE_OVER_MEAN = 0.97
 """Of bands' powers over four blocks of noise."""
+_NEARBY_HZ = 600e3
 _PASSBAND = 0.42
 """Of the rate, either side of the centre. Beyond it a radio's own filter shapes the noise."""
 # The most that a signal can put into another channel, as shares of its own power.
@@ -54,6 +55,11 @@ class CaptureView:
     def settle(self, slices: Sequence[Slice]) -> None:
         self._set_levels(np.array([piece.capture_power for piece in slices]))
         self._set_blanked(sum(piece.blanked for piece in slices) / len(slices))
+
+    def nearby_floor(self, channel: int) -> float:
+        """The noise power in 200 kHz on either side of a channel, or infinity where the capture shows too little."""
+        near = self.outside[channel] & (np.abs(self._from_channel[channel]) < _NEARBY_HZ)
+        return float(np.quantile(self.level[near], 0.25)) * BANDS / FIFTH_OF_A_BLOCK if near.sum() >= BANDS else np.inf
 
     def _set_blanked(self, share: float) -> None:
         self._blanked = share

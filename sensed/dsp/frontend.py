@@ -91,6 +91,7 @@ class Frontend:
         """The next frame's index, the last two frames, and the notes of the last, which has yet to be whitened."""
         self._stretch: list[tuple[Samples, Samples, Slice]] = []
         self._recent: deque[Samples] = deque(maxlen=RELEARN_STRETCHES)
+        self._last_white = np.empty(0, np.complex64)
         self._stretches, self._reset_stretch = 0, -1
 
     def process(self, iq: Samples, first_sample: int) -> list[FrameRun]:
@@ -183,8 +184,10 @@ class Frontend:
         self._capture.settle(usable)
         by_frame = np.repeat(powers, [piece.frames.shape[1] for piece in usable], axis=0)
         for channel, (model, outside) in enumerate(zip(self._models, self._capture.outside, strict=True)):
+            # Eight bits come straight from an ADC. Wider samples may have been filtered down to the channel.
+            nearby = self._capture.nearby_floor(channel) if (self._code_step or 0) > 2**-9 else np.inf
             witnesses = outside if outside.sum() > BANDS // 2 else self._capture.beside[channel]
-            model.settle(frames[channel], by_frame[:, witnesses], self._capture.level[outside])
+            model.settle(frames[channel], by_frame[:, witnesses], self._capture.level[outside], nearby)
         self._set_status()
         for hz, status in self._status.items():
             self._advice.spurs(hz, status.spurs_hz)

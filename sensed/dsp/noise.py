@@ -64,9 +64,14 @@ class NoiseModel:
         """When not zero, the caller is to `settle` the model again on that many of the latest stretches."""
         self._young_stretches = _YOUNG_STRETCHES
 
-    def settle(self, frames: Samples, outside: Floats | None, capture_level: Floats) -> Change | None:
-        """Start afresh from [frame, 256]; see `survey` for `outside`, and `update` for `capture_level`."""
-        found, before = survey(frames, outside, self._expected, self._notches > 1, self._strongest_spur), self.floor
+    def settle(
+        self, frames: Samples, outside: Floats | None, capture_level: Floats, nearby_floor: float = math.inf
+    ) -> Change | None:
+        """Start afresh from [frame, 256]; `survey` and `update` explain the rest."""
+        found, before = (
+            survey(frames, outside, self._expected, self._notches > 1, self._strongest_spur, nearby_floor),
+            self.floor,
+        )
         self.spectrum, self._averages = found.spectrum, found.averages
         self.response, self.floor = whitening.design(self.spectrum, self._averages, self._notches)
         self._meter = WanderMeter()

@@ -46,12 +46,20 @@ def grain(frames: Samples) -> float:
     return float(np.sort(cells.var(0, ddof=1))[:-6].mean() - _GRAIN_OF_NOISE) / _GRAIN_SIGMA
 
 
-def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: Flags, strongest_spur: float) -> Survey:
+def survey(
+    frames: Samples,
+    outside: Floats | None,
+    expected: Floats,
+    excused: Flags,
+    strongest_spur: float,
+    nearby_floor: float,
+) -> Survey:
     """Survey [frame, 256].
 
     `outside` is [frame, band] of the rest of the capture at start-up, when the first floor seen is the one to learn;
     without it, the lowest is. `expected` is the spectrum's shape from a calibration, or flat. Lines at the `excused`
     bins are spurs whatever their strength, and other steady lines up to `strongest_spur` times the channel's noise.
+    A channel that lies far above the `nearby_floor` is filled by a transmitter.
     """
     bands = cell_power(frames, BANDS).astype(float) + 1e-36
     quiet = _quiet_frames(bands, _seed_frames(bands, outside))
@@ -71,6 +79,8 @@ def survey(frames: Samples, outside: Floats | None, expected: Floats, excused: F
     signal = _transmitters(relative / floor, smooth / floor, seen / expected / floor, excused, strongest_spur)
     if signal.any():
         floor = float(np.median(smooth[~signal])) if not signal.all() else floor
+    if floor > _STEEPEST_COLOUR * nearby_floor:
+        signal[:], floor = True, nearby_floor
     kept = frames[quiet]
     grains = [grain(kept[first : first + 32]) for first in range(0, len(kept) - 31, 32)]
     slow_chirp = len(grains) > 5 and np.convolve(grains, np.full(6, 1 / 6), "valid").max() > GRAINY

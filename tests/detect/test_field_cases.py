@@ -250,3 +250,10 @@ def test_frames_of_a_stream_keep_the_pf_asked_for(noise):
     outcome = listen(Scene(12, NARROW_HZ, noise_codes=4, seed=24, **noise).source(), frames=True, pf=0.01)
     occupied = np.mean([record.state == "occupied" for record in outcome.records if isinstance(record, Frame)])
     assert (0 if noise else 0.005) <= occupied < 0.015
+
+
+def test_a_signal_that_fills_the_channel_from_the_start_is_told_from_the_floor_beside_it():
+    wide, later = Packet(-1, 5.5, 6 + 3, "noise", 0, 400e3), weak_packets(5.5, 2)
+    outcome = listen(Scene(6, WIDE_HZ, [wide, *later], seed=25).source())
+    assert outcome.spans[0] == pytest.approx((0, 4.5), abs=0.005)
+    assert outcome.found_and_false([wide, *later]) == (3, 0)
