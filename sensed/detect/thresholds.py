@@ -57,11 +57,9 @@ class Thresholds(Stored):
 
     def at(self, pf: float, receivers: int) -> float:
         if not self.pf[-1] <= pf <= HIGHEST_PF:
-            remedy = ". `sensed calibrate --simulated` with more --noise-frames measures lower ones" * (
-                pf < self.pf[-1]
-            )
             raise InputError(
-                f"--pf must be from {self.pf[-1]:g} to {HIGHEST_PF:g}, where τ* was measured, not {pf:g}{remedy}"
+                f"--pf must be from {self.pf[-1]:g} to {HIGHEST_PF:g}, where τ* was measured, not {pf:g}."
+                " `sensed calibrate --simulated` measures lower ones, given more --noise-frames"
             )
         scores, normal = self.curve(receivers)
         return float(np.interp(sigmas(pf), normal, scores))

@@ -14,6 +14,7 @@ from sensed.lab.calibration import paper_scores
 from sensed.lab.evaluation import real
 from sensed.lab.evaluation.measures import Case, Job, Measure, Plan, detector_named, proportion
 from sensed.lab.examples import paper_frames
+from sensed.stream import Floats, Samples
 
 ABLATIONS = ("bcam-paper", "gru-only", "rcam", "dffn", "uni-ca-tf", "uni-ca-te", "bcam-stft")
 NETWORKS = ("bcam-paper", "cnn-transformer", "wt-resnet", "tfcfn", "stft-cnn")
@@ -21,10 +22,12 @@ OURS = ("bcam", "eigen")
 LEARNT_SNR_DB, LEARNT_PD = -2, 0.8
 _SNRS_DB = range(-20, 1, 2)
 _TIME_BINS = 32
+_BANDS = {"band energy, positive half": (0, 1 / 16), "band energy, both halves": (-1 / 16, 1 / 16)}
+"""In cycles a sample, up to half the symbol rate. These yardsticks show what a linear transform has to offer."""
 
 
 def ablation(plan: Plan) -> list[Job]:
-    return [partial(_curve, plan, name, 0.5, _SNRS_DB) for name in ABLATIONS]
+    return [partial(_curve, plan, name, 0.5, _SNRS_DB) for name in (*ABLATIONS, *_BANDS)]
 
 
 def comparison(plan: Plan) -> list[Job]:
@@ -40,21 +43,28 @@ def beta_sweep(plan: Plan) -> list[Job]:
     ]
 
 
+def _band_energy(low: float, high: float, frames: Samples) -> Floats:
+    cycles = np.fft.fftfreq(frames.shape[-1])
+    return np.asarray(np.sum(np.abs(np.fft.fft(frames)[..., (low <= cycles) & (cycles <= high)]) ** 2, (1, 2)))
+
+
 def _curve(plan: Plan, name: str, beta: float, snrs_db: Sequence[int]) -> list[Measure]:
     """Pd at Pf 0.1 with four receivers. Every detector meets the same frames."""
-    detector, count, tenths = detector_named(plan.find(name)), plan.trials(1000, 50), round(10 * beta)
-    noise = paper_scores(detector.score, seeds.generator(seeds.THRESHOLDS, plan.seed, tenths), 5 * count, None, beta, 4)
+    detector = None if name in _BANDS else detector_named(plan.find(name))
+    score = detector.score if detector else partial(_band_energy, *_BANDS[name])
+    count, tenths = plan.trials(1000, 50), round(10 * beta)
+    noise = paper_scores(score, seeds.generator(seeds.THRESHOLDS, plan.seed, tenths), 5 * count, None, beta, 4)
     measures = []
     for snr_db in snrs_db:
         rng = seeds.generator(seeds.TESTING, plan.seed, 21, tenths, -snr_db)
-        scores = paper_scores(detector.score, rng, count, snr_db, beta, 4)
+        scores = paper_scores(score, rng, count, snr_db, beta, 4)
         case: Case = {"detector": name, "beta": beta, "snr_db": snr_db}
         hits, target = (
             int(np.sum(scores >= order_statistic(noise, 0.1))),
             LEARNT_PD if snr_db == LEARNT_SNR_DB else None,
         )
         measures.append(proportion("pd", case, hits, count, at_least=target))
-        if target:
+        if target and detector:
             hits = int(np.sum(scores >= detector.threshold(0.1, 4)))
             measures.append(proportion("pd at the stored threshold", case, hits, count))
     return measures

@@ -36,7 +36,7 @@ class Dataset:
         return paper_frames(rng, count, snr_db, beta, self.receivers, self.samples)
 
 
-# The paper has β 0.5 alone. A network that never saw Gaussian noise takes it for a signal, and is no use on a radio.
+# The paper has β 0.5 alone. A network that never saw Gaussian noise, which radios have, can take it for a signal.
 BCAM_NET = Dataset("bcam-net", tuple(range(-20, 1, 2)), 2000, 4, FRAME_SAMPLES, (0.5, 0.5, 0.5, 2.0), (7, 2, 1))
 ML_COMPARISON = Dataset("ml-comparison", tuple(range(-20, 21, 2)), 300, 1, SHORT_FRAME_SAMPLES, (2.0,), (8, 1, 1))
 
