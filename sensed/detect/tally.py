@@ -68,7 +68,8 @@ class Tally:
         self.onset = self.counted = onset
         # A strong signal claims a frame that it barely touches, so its edges lie about half a frame further in.
         peak = max(float(evidence.cells(onset, end).mean(-1).max()), 0)
-        self._margin_s = 0.45 * FRAME_S * peak / (peak + 0.25)
+        # In steps of a tenth, so that rounding in the samples does not reach the times.
+        self._margin_s = FRAME_S * round(0.44 * peak / (peak + 0.25), 1)
         self.start_s = evidence.time_s(onset) + self._margin_s * (onset > earliest)
         self._onset_s = evidence.time_s(onset)
         self._explained_before: dict[str, float] = {}
