@@ -108,6 +108,8 @@ class SampleClock:
             self._fit(late_s, window_s)
             return self._release()
         history = self._late_windows_s
+        if history and history[-1] <= HOLD_S < late_s:
+            history.clear()  # the small delay before a large loss says nothing of its size
         history.append(late_s)
         # A busy host can make every buffer a few milliseconds late for a while, so a small loss needs longer proof.
         if len(history) < (2 if late_s > HOLD_S else 6):

@@ -95,3 +95,11 @@ def test_sample_numbers_keep_time_across_a_reopening():
     (buffer,) = clock.arrive(b"", 24_000, 107.01)
     assert buffer.first_sample == 7 * RATE_HZ
     assert clock.lost_samples["away"] == 7 * RATE_HZ - 24_000
+
+
+def test_a_slightly_late_spell_before_a_loss_costs_no_further_samples():
+    clock, size, rate_hz = SampleClock(1.2e6), 8192, 1.2e6
+    for number in range(600):
+        due_s = (number + 1) * size / rate_hz
+        clock.arrive(b"", size, due_s + (0.5 if due_s > 2.6 else 0.006 if due_s > 2 else 0))
+    assert sum(clock.lost_samples.values()) == pytest.approx(0.5 * rate_hz, rel=0.02)
