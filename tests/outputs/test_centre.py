@@ -190,7 +190,12 @@ def test_sensing_goes_on_while_the_broker_hangs_and_the_disk_is_full(start, mosq
     assert centre.log.count("cannot store history") == 1
     resource.prlimit(centre.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     freed_s = time.time()
-    centre.until(lambda: any(event["complete"] for event in ask("events", start.state_dir, "--since", freed_s)))
+
+    def stored_afresh():
+        events = ask("events", start.state_dir, "--since", freed_s)
+        return any(event["complete"] and event["start_s"] > freed_s + 0.2 for event in events)
+
+    centre.until(stored_afresh)
     assert centre.stop() == 0
     starts_s = [event["start_s"] for event in centre.of_type("event")]
     assert max(later - earlier for earlier, later in pairwise(starts_s)) < 2.1  # none is missing
