@@ -26,7 +26,11 @@ def test_the_real_lora_packet_is_one_event_replayed_or_scanned(recordings, fusio
 def test_two_replays_decide_every_frame_as_a_fused_scan_does(tmp_path, fusion, su, capfd, speed, bits):
     paths, centre = write_packets(tmp_path, "ab"), fusion("--expect", 2, "--frames")
     options = "--start-time", 1000, "--speed", speed, "--wire-bits", bits
-    receivers = [su(centre.address, "--replay", path, "--id", path.stem, *options) for path in paths]
+    receivers = []
+    # A replay that ends while --expect holds the decisions leaves before any state, so the one checked joins last.
+    for path in reversed(paths):
+        receivers.insert(0, su(centre.address, "--replay", path, "--id", path.stem, *options))
+        centre.until(lambda: "receiver b joined" in centre.log)
     assert [receiver.wait() for receiver in receivers] == [0, 0]
     assert_balanced(centre)
     assert centre.metrics()("frames_dropped_total") == 0
