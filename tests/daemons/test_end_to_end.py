@@ -30,7 +30,7 @@ def test_two_replays_decide_every_frame_as_a_fused_scan_does(tmp_path, fusion, s
     # A replay that ends while --expect holds the decisions leaves before any state, so the one checked joins last.
     for path in reversed(paths):
         receivers.insert(0, su(centre.address, "--replay", path, "--id", path.stem, *options))
-        centre.until(lambda: "receiver b joined" in centre.log)
+        centre.until(lambda: f"receiver {paths[1].stem} joined" in centre.log)
     assert [receiver.wait() for receiver in receivers] == [0, 0]
     assert_balanced(centre)
     assert centre.metrics()("frames_dropped_total") == 0
