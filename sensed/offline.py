@@ -59,15 +59,18 @@ def align(
     if len(sources) > MAX_RECEIVERS:
         raise InputError(f"{len(sources)} recordings are too many to fuse: the limit is {MAX_RECEIVERS}")
     aligner, receivers = Aligner(max_queued_frames=math.inf), []
+    patient = all(source.info.total_samples for _, source in sources)  # a pipe may be live, and its reader waiting
     for name, source in sources:
         site = site_for(sites or {}, name)
-        pipeline = Pipeline(name, source.info, channels_hz, wire_bits=wire_bits, spurs_hz=spurs_hz, site=site)
+        pipeline = Pipeline(
+            name, source.info, channels_hz, wire_bits=wire_bits, spurs_hz=spurs_hz, site=site, patient=patient
+        )
         receivers.append(_Receiver(Member(name, "lossless", heard_s=0.0), pipeline, source.blocks()))
         aligner.watch(receivers[-1].member, pipeline.channels_hz)
 
     taken_frame = 0.0
-    step_frames = _FEWEST_STEP_FRAMES  # a pipe may be live, and its reader waiting
-    if all(source.info.total_samples for _, source in sources):
+    step_frames = _FEWEST_STEP_FRAMES
+    if patient:
         step_frames = max(_STEP_ROWS // sum(len(receiver.member.lanes) or 1 for receiver in receivers), step_frames)
     finished_hz: set[int] = set()
     while receivers:

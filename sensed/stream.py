@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CHANNEL_RATE_HZ = 200_000
+HALF_CHANNEL_HZ = CHANNEL_RATE_HZ // 2
 FRAME_SAMPLES = 256
 FRAME_S = FRAME_SAMPLES / CHANNEL_RATE_HZ
 MAX_RECEIVERS = 16
@@ -32,16 +33,11 @@ NOTE_BYTES = np.dtype((np.void, NOTE.itemsize))
 """A note as plain bytes, which copy many times quicker than field by field."""
 
 
-def join_notes(parts: Sequence[Notes], axis: int = 0) -> Notes:
-    return np.concatenate([part.view(NOTE_BYTES) for part in parts], axis).view(NOTE)
+def join_notes(parts: Sequence[Notes]) -> Notes:
+    return np.concatenate([part.view(NOTE_BYTES) for part in parts]).view(NOTE)
 
 
-def repeat_notes(notes: Notes, times: int) -> Notes:
-    """Each one, along the last axis."""
-    return notes.view(NOTE_BYTES).repeat(times, -1).view(NOTE)
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class FrameRun:
     """Consecutive frames of one channel from one receiver. Frames that were lost or dead are in no run."""
 

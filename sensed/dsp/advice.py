@@ -44,9 +44,7 @@ class Advice:
             listed = ", ".join(format_hz(round(hz, -2)) for hz in spurs_hz)
             self._notices.append(Notice("spur", f"Steady lines at {listed} are treated as spurs.", channel_hz))
 
-    def floor(self, channel_hz: int, change: Change | None) -> None:
-        if change is None:
-            return
+    def floor(self, channel_hz: int, change: Change) -> None:
         if change.followed:
             kind, message = "floor_step", f"The noise floor stepped by {change.step_db:+.1f} dB, and was learnt again."
         else:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import fft
 
+from sensed.dsp.fourier import fft
 from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
 BANDS = 16
@@ -46,7 +46,7 @@ def mean_power(samples: Samples, scale: float = 1.0) -> Floats:
 
 def cell_power(frames: Samples, cells: int) -> Floats:
     """[..., 256] to [..., cell], from the lowest frequency up; white noise of unit power gives 1 in each."""
-    power = mean_power(fft.fft(frames).reshape(*frames.shape[:-1], cells, FRAME_SAMPLES // cells), 1 / FRAME_SAMPLES)
+    power = mean_power(fft(frames).reshape(*frames.shape[:-1], cells, FRAME_SAMPLES // cells), 1 / FRAME_SAMPLES)
     return np.concatenate([power[..., cells // 2 :], power[..., : cells // 2]], axis=-1)
 
 

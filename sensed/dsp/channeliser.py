@@ -3,15 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy.fft import next_fast_len
 
 from sensed.dsp.blanker import Blanker
-from sensed.dsp.long_fft import LongFft
+from sensed.dsp.fourier import LongFft, ifft
 from sensed.errors import InputError
 from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
 
@@ -22,13 +21,12 @@ _TAPER_SAMPLES = 40
 """The outer part of each margin fades, so that a strong signal does not smear over the view of the capture."""
 _HALF_TRANSITION_HZ = 12e3
 _GROUP = 4
-"""Blocks that share one pass of vector instructions, and that the later stages take at once."""
-_CACHED_FILTERS = 256
+"""Blocks that share one pass of vector instructions."""
+_CACHED_FILTERS, _CACHED_DELAYS = 256, 32
 _FULL_SCALE = (0.98, 1.01)
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(NamedTuple):
     """Up to eight frames of every channel, with a view of the whole capture over that time."""
 
     first_frame: int
@@ -54,6 +52,7 @@ class Channeliser:
             raise InputError(f"a rate of {rate_hz:g} S/s is less than one channel: sensed needs 200k or more")
         self._blanker = blanker
         self._ratio = (Fraction(rate_hz) / CHANNEL_RATE_HZ).limit_denominator(10**6)
+        self._in_steps, self._out_steps = self._ratio.as_integer_ratio()
         self._n_out = _output_size(self._ratio)
         self._n_in = round(self._n_out * self._ratio)
         bin_hz = rate_hz / self._n_in
@@ -78,8 +77,8 @@ class Channeliser:
         )
         # At the usual rates, the mixers' phases at the windows' starts go round a short cycle.
         self._cycle = self._n_in // math.gcd(self._n_in, *self._shifts.tolist())
-        self._filter = lru_cache(maxsize=min(32, _CACHED_FILTERS // len(offsets_hz)))(self._make_filter)
-        self._delay = lru_cache(maxsize=32)(self._make_delay)
+        self._filters: dict[tuple[int, int], Samples] = {}
+        self._delays: dict[int, Samples] = {}
 
         fade = np.hanning(2 * round(_TAPER_SAMPLES * self._ratio)).astype(np.complex64)
         self._fade_in, self._fade_out = np.split(fade, 2)
@@ -103,16 +102,18 @@ class Channeliser:
         """Take one or more samples. They are kept without a copy until used, so the caller must not change them."""
         if not self._pieces:
             self._next_frame = -(-first_sample // (FRAME_SAMPLES * self._ratio))
-            lead = max(0, first_sample - self._window_start(self._next_frame))
+            lead = max(0, first_sample - self._window_start(self._next_frame)[0])
             self._pieces.append((first_sample - lead, np.full(lead, iq[0])))  # holding a value keeps DC from clicking
         self._pieces.append((first_sample, iq))
 
-    def take(self) -> list[Slice]:
-        blocks, end_sample = 0, self._pieces[-1][0] + len(self._pieces[-1][1]) if self._pieces else 0
-        while self._window_start(self._next_frame + blocks * BLOCK_FRAMES) + self._n_in <= end_sample:
-            blocks += 1
-        # A caller with this much to give is reading a file, and a part of a group can wait for its next call.
-        return self._drain(BLOCK_FRAMES * (blocks - blocks % _GROUP if blocks > _GROUP else blocks))
+    def take(self, multiple: int = 1) -> list[Slice]:
+        """As many whole blocks as the samples so far allow, rounded down to a `multiple`."""
+        if not self._pieces:
+            return []
+        first_sample, last = self._pieces[-1]
+        latest_start = ((first_sample + len(last) - self._n_in + 1) * self._out_steps - 1) // self._in_steps
+        blocks = (latest_start + _MARGIN_SAMPLES - self._next_frame * FRAME_SAMPLES) // BLOCK_SAMPLES + 1
+        return self._drain(BLOCK_FRAMES * (blocks - blocks % multiple))
 
     def flush(self) -> list[Slice]:
         if not self._pieces:
@@ -123,17 +124,20 @@ class Channeliser:
         self._pieces.clear()
         return slices
 
-    def _window_start(self, frame: int) -> int:
-        return (frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._ratio.numerator // self._ratio.denominator
+    def _window_start(self, frame: int) -> tuple[int, int]:
+        """As a sample of the input, and the `_out_steps`ths of one that are left over."""
+        return divmod((frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._in_steps, self._out_steps)
 
     def _drain(self, count: int) -> list[Slice]:
         slices, end_frame = [], self._next_frame + count
         while self._next_frame < end_frame:
             firsts = range(self._next_frame, end_frame, BLOCK_FRAMES)[:_GROUP]
             bins = np.empty((len(firsts), *self._response.shape), np.complex64)
-            views = list(map(self._analyse, firsts, bins))
-            for first, frames, view in zip(firsts, self._frames(bins), views, strict=True):
-                slices.append(Slice(first, frames[:, : end_frame - first], *view))
+            powers = np.empty((len(firsts), 2 * self._side_bands))
+            states = list(map(self._analyse, firsts, bins, powers))
+            powers *= self._band_scale
+            for n, frames in enumerate(self._frames(bins)):
+                slices.append(Slice(firsts[n], frames[:, : end_frame - firsts[n]], powers[n], *states[n]))
             self._next_frame = firsts[-1] + BLOCK_FRAMES
         return slices
 
@@ -147,23 +151,26 @@ class Channeliser:
             parts.append(piece[max(0, start - first) : end - first])
         return np.concatenate(parts)
 
-    def _analyse(self, first_frame: int, bins: Samples) -> tuple[Floats, bool, float]:
-        """Fill one block's [channel, bin], and return the rest of its `Slice`."""
-        exact = (first_frame * FRAME_SAMPLES - _MARGIN_SAMPLES) * self._ratio.numerator
-        start, late = divmod(exact, self._ratio.denominator)
+    def _analyse(self, first_frame: int, bins: Samples, powers: Floats) -> tuple[bool, float]:
+        """Fill one block's [channel, bin] and the capture's [band], and return the rest of its `Slice`."""
+        start, late = self._window_start(first_frame)
         state = self._inspect(window := self._window(start))
         window[: len(self._fade_in)] *= self._fade_in
         window[-len(self._fade_out) :] *= self._fade_out
         spectrum = self._long_fft(window)
-        np.multiply(spectrum.take(self._gather), self._filter(start % self._cycle, late), out=bins)
-        used = self._side_bands * self._band_bins
-        sides = (side.view(np.float32).reshape(self._side_bands, -1) for side in (spectrum[-used:], spectrum[:used]))
-        return np.concatenate([np.vecdot(side, side) for side in sides], dtype=float) * self._band_scale, *state
+        # No index is out of range, but any other mode would copy the result.
+        spectrum.take(self._gather, out=bins, mode="clip")
+        bins *= self._filter(start % self._cycle, late)
+        bands, values = self._side_bands, spectrum.view(np.float32)
+        used = 2 * bands * self._band_bins
+        below, above = values[-used:].reshape(bands, -1), values[:used].reshape(bands, -1)
+        powers[:bands], powers[bands:] = np.vecdot(below, below), np.vecdot(above, above)
+        return state
 
     def _frames(self, bins: Samples) -> Samples:
         """[block, channel, bin] to [block, channel, frame, 256]."""
         bins[..., self._aliased] += bins[..., self._n_out :]
-        samples = fft.ifft(bins[..., : self._n_out], overwrite_x=True)[..., _MARGIN_SAMPLES:][..., :BLOCK_SAMPLES]
+        samples = ifft(bins[..., : self._n_out], overwrite_x=True)[..., _MARGIN_SAMPLES:][..., :BLOCK_SAMPLES]
         return np.asarray(samples.reshape(len(bins), -1, BLOCK_FRAMES, FRAME_SAMPLES))
 
     def _inspect(self, window: Samples) -> tuple[bool, float]:
@@ -173,16 +180,22 @@ class Channeliser:
         clipped = np.count_nonzero(np.abs(values) >= _FULL_SCALE[0]) if _FULL_SCALE[0] <= peak <= _FULL_SCALE[1] else 0
         return bool(clipped > 0.002 * len(values)), self._blanker.process(window, peak) if self._blanker else 0.0
 
-    def _make_filter(self, start: int, late: int) -> Samples:
-        """For a window that begins at sample `start`, which is `late` / denominator of a sample early.
+    def _filter(self, start: int, late: int) -> Samples:
+        """For a window that begins at sample `start`, which is `late` / `_out_steps` of a sample early.
 
         The mixer's phase at that sample keeps each channel continuous from block to block.
         """
+        if (known := self._filters.get((start, late))) is not None:
+            return known
+        if len(self._filters) >= _CACHED_FILTERS // max(len(self._shifts), 8):
+            self._filters.clear()
+        if late not in self._delays:
+            if len(self._delays) >= _CACHED_DELAYS:
+                self._delays.clear()
+            turns = self._bins * (late / self._out_steps / self._n_in)
+            self._delays[late] = np.exp(2j * np.pi * turns).astype(np.complex64)
         mixer = np.exp(-2j * np.pi / self._n_in * (self._shifts * start % self._n_in)).astype(np.complex64)
-        return np.asarray(self._response * self._delay(late) * mixer[:, None])
-
-    def _make_delay(self, late: int) -> Samples:
-        return np.asarray(np.exp(2j * np.pi * self._bins * (late / self._ratio.denominator / self._n_in)), np.complex64)
+        return self._filters.setdefault((start, late), self._response * self._delays[late] * mixer[:, None])
 
 
 def _output_size(ratio: Fraction) -> int:
@@ -193,7 +206,7 @@ def _output_size(ratio: Fraction) -> int:
     exact = sizes[errors <= max(1e-4, errors.min())].tolist()
 
     def cost(size: int) -> tuple[int, int]:
-        return sum(fft.next_fast_len(n, real=True) != n for n in (size, round(size * ratio))), -math.gcd(
+        return sum(next_fast_len(n, real=True) != n for n in (size, round(size * ratio))), -math.gcd(
             size, FRAME_SAMPLES
         )
 

@@ -3,12 +3,14 @@
 import numpy as np
 
 from sensed.dsp.bands import mean_power
-from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Floats, Samples
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Flags, Floats, Samples
 
 _DC_REACH_HZ = 115e3
 _PARTS = 16
 _PART_SAMPLES = FRAME_SAMPLES // _PARTS
 _PART_MEAN = np.full(_PART_SAMPLES, 1 / _PART_SAMPLES, np.complex64)
+_PART_SUM = np.ones(_PARTS, np.float32)
+_DRIFT_FRAMES = 384
 _HOT = 3.2
 """A sixteenth of a frame this far above its fourth quietest, and above the floor, is an impulse.
 
@@ -25,38 +27,39 @@ class DcRemover:
     """Projects the capture's DC out of each frame of the channels in which it lies. Takes [channel, frame, 256]."""
 
     def __init__(self, offsets_hz: Floats) -> None:
-        self._channels = np.flatnonzero(np.abs(offsets_hz) < _DC_REACH_HZ)
-        cycles = offsets_hz[self._channels, None, None] / CHANNEL_RATE_HZ * np.arange(FRAME_SAMPLES)
-        self._lines = np.exp(-2j * np.pi * cycles).astype(np.complex64)
+        near = np.abs(offsets_hz) < _DC_REACH_HZ
+        self._channels = slice(near.argmax(), len(near) - near[::-1].argmax()) if near.any() else slice(0)
+        cycles = offsets_hz[:, None, None] / CHANNEL_RATE_HZ * np.arange(FRAME_SAMPLES)
+        self._lines = (near[:, None, None] * np.exp(-2j * np.pi * cycles))[self._channels].astype(np.complex64)
         self._mixers = self._lines.conj()
-        self._usual = np.zeros((len(self._channels), 1))
-        self._seen: list[Floats] = []
+        self._usual = np.zeros((len(self._lines), 1), np.float32)
+        self._seen: list[tuple[Floats, Flags]] = []
 
     def settle(self, frames: Samples) -> None:
         self._usual[:, 0] = np.median(np.abs(np.vecdot(self._lines, frames[self._channels])), axis=1) / FRAME_SAMPLES
 
     def process(self, frames: Samples) -> None:
         """Change the frames in place. A line far above the usual DC is a transmitter at that frequency, and stays."""
-        if not len(self._channels):
+        if not len(self._usual):
             return
         near = frames[self._channels]
         parts = (near * self._mixers).reshape(*near.shape[:2], _PARTS, -1)
         means = (parts.reshape(-1, _PART_SAMPLES) @ _PART_MEAN).reshape(parts.shape[:3])
-        variances = np.maximum(mean_power(parts) - np.abs(means) ** 2, 1e-36)
+        variances = np.maximum(mean_power(parts) - np.square(np.abs(means)), 1e-36)
         typical = np.sort(variances)[..., _PARTS // 2]
-        weights = np.minimum(1, 2 * typical[..., None] / variances)  # or an impulse would pass for DC
-        amplitude = (means * weights).sum(2) / weights.sum(2)
+        weights = np.minimum(0.5, typical[..., None] / variances)  # or an impulse would pass for DC
+        amplitude = np.vecdot(weights, means) / (weights @ _PART_SUM)
         size = np.abs(amplitude)
         own = size < 3 * self._usual + 0.3 * np.sqrt(typical)
         near -= (amplitude * own)[..., None] * self._lines
-        frames[self._channels] = near
-        self._seen.append(np.array([(size - self._usual) * own, own]))
+        self._seen.append((size, own))
 
     def learn(self) -> None:
         """Follow the DC's drift over the frames since the last call."""
         if self._seen:
-            (drift, frames), self._seen = np.concatenate(self._seen, axis=2).sum(2, keepdims=True), []
-            self._usual += 0.1 * drift / np.maximum(frames, 32)
+            (size, own), self._seen = (np.concatenate(arrays, axis=1) for arrays in zip(*self._seen, strict=True)), []
+            drift = ((size - self._usual) * own).sum(1, keepdims=True)
+            self._usual += drift / np.maximum(3 * own.sum(1, keepdims=True), _DRIFT_FRAMES)
 
 
 def rough_floors(frames: Samples) -> Floats:
@@ -72,18 +75,20 @@ def tame_impulses(frames: Samples, floors: Floats) -> None:
     parts = frames.reshape(*frames.shape[:-1], _PARTS, -1)
     power = mean_power(parts)
     least = (0.8 * floors).astype(np.float32)[:, None, None]
-    if not (power > _HOT * least).any():
+    if not np.count_nonzero(power > _HOT * least):
         return
-    quiet = np.maximum(np.sort(power, axis=-1)[..., 3:4], least)
+    quiet = np.maximum(np.sort(power)[..., 3:4], least)
     hot = power > _HOT * quiet
-    suspects = hot.any(-1)
-    if not suspects.any():
+    suspects = np.nonzero(hot.any(-1))
+    if not len(suspects[0]):
         return
     parts, power, quiet, hot = parts[suspects], power[suspects], quiet[suspects], hot[suspects]
     # A keyed transmitter's pulses are as short, but each sample of theirs follows from the one before.
     burst = (parts * (hot / np.sqrt(power.max(1, keepdims=True)))[..., None]).reshape(len(parts), -1)
-    squares = burst.real**2 + burst.imag**2
-    flat = np.abs(np.vecdot(burst[:, :-1], burst[:, 1:])) ** 2 < _TONAL * np.vecdot(squares, squares)
+    squares = np.square(np.abs(burst))
+    flat = np.square(np.abs(np.vecdot(burst[:, :-1], burst[:, 1:]))) < _TONAL * np.vecdot(squares, squares)
+    if not np.count_nonzero(flat):
+        return
     flat &= ((power > _STRONG * quiet) @ _IN_A_ROW).max(1) < _LONG_PARTS
     hit = hot.copy()
     hit[:, 1:] |= hot[:, :-1]  # the channel filter rings on either side

@@ -15,11 +15,12 @@ from sensed.dsp.normaliser import FEWEST_FRAMES, NoiseStatus, Normaliser
 from sensed.dsp.screen import Screen
 from sensed.errors import InputError
 from sensed.records import Notice
-from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FrameRun, Samples, join_notes
+from sensed.stream import FRAME_S, HALF_CHANNEL_HZ, FrameRun, Samples, join_notes
 from sensed.units import format_hz
 
 _HOLD_BLOCKS = 768 // BLOCK_FRAMES
-_HALF_HZ = CHANNEL_RATE_HZ / 2
+_PATIENT_RATE_HZ = 5e6
+"""Above it, the samples that wait would fall out of the processor's cache."""
 
 
 class Frontend:
@@ -39,12 +40,14 @@ class Frontend:
         site: Site | None = None,
         known_quiet: bool = False,
         blank: bool = True,
+        patient: bool = False,
     ) -> None:
+        """A `patient` front end lets up to 0.17 s of samples wait, and costs less for it."""
         blanker = Blanker(rate_hz, code_step) if blank else None
         self._channeliser = Channeliser(rate_hz, [hz - center_hz for hz in channels_hz], BAND_HZ, blanker)
         for hz in channels_hz:
-            if abs(hz - center_hz) + _HALF_HZ > rate_hz / 2 + 1:
-                low, high = (format_hz(center_hz + side * (rate_hz / 2 - _HALF_HZ)) for side in (-1, 1))
+            if abs(hz - center_hz) + HALF_CHANNEL_HZ > rate_hz / 2 + 1:
+                low, high = (format_hz(center_hz + side * (rate_hz / 2 - HALF_CHANNEL_HZ)) for side in (-1, 1))
                 raise InputError(
                     f"the channel at {format_hz(hz)} is outside the capture, which has room for channels from {low} to"
                     f" {high}: check --channel, --center and --rate"
@@ -53,7 +56,7 @@ class Frontend:
         self._screen = Screen(rate_hz, floats=code_step is None)
         models = {
             hz: NoiseModel(
-                [spur - hz for spur in spurs_hz if abs(spur - hz) <= _HALF_HZ],
+                [spur - hz for spur in spurs_hz if abs(spur - hz) <= HALF_CHANNEL_HZ],
                 site.spectrum(hz, rate_hz, center_hz) if site else None,
                 known_quiet,
             )
@@ -65,6 +68,7 @@ class Frontend:
         self._normaliser = Normaliser(
             models, self._channeliser.offsets_hz, self._channeliser.band_centres_hz, rate_hz, code_step, self._advice
         )
+        self._least_blocks = self._normaliser.pass_blocks if patient and rate_hz <= _PATIENT_RATE_HZ else 1
         self._next_sample = 0
         self._held: list[list[Slice]] | None = [[]]
         """Until the noise is known: the slices of each unbroken segment."""
@@ -123,7 +127,7 @@ class Frontend:
                 runs += self._end_segment()
             self._channeliser.put(iq, first_sample)
             self._next_sample = first_sample + len(iq)
-        return runs + self._accept(self._channeliser.take())
+        return runs + self._accept(self._channeliser.take(self._least_blocks))
 
     def _end_segment(self) -> list[FrameRun]:
         runs = self._accept(self._channeliser.flush())

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,9 @@ from sensed.dsp import whitening
 from sensed.dsp.bands import BANDS, FIFTH_OF_A_BLOCK, WEAKEST_POWER, Tests, Wander, cell_power
 from sensed.dsp.channeliser import BLOCK_FRAMES
 from sensed.dsp.survey import GRAINY, grain, survey
-from sensed.dsp.wander import STRETCH_FRAMES, WanderMeter
+from sensed.dsp.wander import STRETCH_FRAMES, WanderMeter, readings
 from sensed.dsp.whitening import BIN_HZ, BINS
-from sensed.stream import FRAME_S, MAX_RECEIVERS, Flags, Floats, Samples
+from sensed.stream import FRAME_S, Flags, Floats, Samples
 
 STRETCHES_PER_S = round(1 / (STRETCH_FRAMES * FRAME_S))
 RELEARN_STRETCHES = 20
@@ -45,33 +44,40 @@ class Change:
 class Stretch(NamedTuple):
     """One channel's 32 frames, measured against its noise model."""
 
-    excess: Floats
-    """[frame, band], as it was sent."""
     block_powers: Floats
     """[block, band], as shares of full scale."""
-    slow_excess: Floats
-    """[band]: the model's slow average with this stretch in it."""
+    readings: list[float]
+    """For the wander meter."""
     level: float
+    """Its mean excess over the floor."""
+    low: bool
     sigmas: float
-    """Of the likeliest signal in this stretch alone."""
-    slow_sigmas: float
+    """Of the likeliest signal, in this stretch alone or in the slow average up to it."""
 
 
-def measure(models: Sequence["NoiseModel"], excess: Floats) -> list[Stretch]:
-    """Takes [channel, frame, band]. All channels at once cost little more than one."""
+def measure(models: Sequence["NoiseModel"], excess: Floats) -> list[list[Stretch]]:
+    """[stretch, channel, frame, band] to [channel][stretch]. It also brings each model's slow average up to date.
+
+    Several stretches of all channels cost little more than one.
+    """
+    floors, *wanders = np.array([(m.floor, m.wander.level, m.wander.band, m.wander.spread) for m in models]).T
     means = _BLOCK_MEANS @ excess
-    powers = (1 + means[:, :-1]) * np.array([model.floor for model in models])[:, None, None]
-    mean, slow = means[:, -1], np.array([model.slow_excess for model in models])
-    slow += (mean - slow) / _SLOW_STRETCHES
-    sigmas = _tests(*(model.wander for model in models)).sigmas(np.array([mean, slow])).max(2).tolist()
-    return list(map(Stretch, excess, powers, slow, (mean.sum(1) / BANDS).tolist(), *sigmas))
+    powers, mean = (1 + means[:, :, :-1]) * floors[:, None, None], means[:, :, -1]
+    levels = mean.sum(2) / BANDS
+    low = levels < -np.maximum(0.1, 4 * wanders[0])
+    sigmas = Tests.of(STRETCH_FRAMES, Wander(*wanders)).sigmas(mean).max(2)
 
-
-@lru_cache(maxsize=MAX_RECEIVERS)
-def _tests(*wanders: Wander) -> Tests:
-    """[one stretch or the slow average, channel]."""
-    frames = np.array([[1], [2 * _SLOW_STRETCHES - 1]]) * STRETCH_FRAMES
-    return Tests.of(frames, Wander(*np.array([(one.level, one.band, one.spread) for one in wanders]).T))
+    slow, tried = np.array([model.slow_excess for model in models]), mean.copy()
+    faint = (sigmas < 2 * _QUIET_SIGMAS) & ~low  # a plain packet would linger in the slow average
+    for with_this, kept in zip(tried, faint[..., None], strict=True):
+        with_this[:] = slow + (with_this - slow) / _SLOW_STRETCHES
+        slow = np.where(kept, with_this, slow)
+    for model, row in zip(models, slow, strict=True):
+        model.slow_excess = row
+    slow_tests = Tests.of((2 * _SLOW_STRETCHES - 1) * STRETCH_FRAMES, Wander(*wanders))
+    sigmas = np.maximum(sigmas, slow_tests.sigmas(tried).max(2))
+    columns = (values.swapaxes(0, 1).tolist() for values in (readings(excess), levels, low, sigmas))
+    return [list(map(Stretch, *channel)) for channel in zip(powers.swapaxes(0, 1), *columns, strict=True)]
 
 
 def _db(ratio: float) -> float:
@@ -114,7 +120,7 @@ class NoiseModel:
         self._provisional = found.steady_signal or found.slow_chirp
         self._grains: deque[float] = deque(maxlen=_CLEAR_STRETCHES)
         self.slow_excess: Floats = np.zeros(BANDS)
-        self._pending: deque[tuple[Floats, Samples, Floats]] = deque(maxlen=2)
+        self._pending: deque[tuple[Stretch, Samples, Floats]] = deque(maxlen=2)
         self._levels: deque[float] = deque(maxlen=RELEARN_STRETCHES)
         self._blocks: deque[Floats] = deque(maxlen=STRETCHES_PER_S)
         self._targets: deque[float] = deque(maxlen=4)
@@ -125,11 +131,13 @@ class NoiseModel:
         return Change(_db(self.floor / before), True) if before and abs(_db(self.floor / before)) > 1 else None
 
     def _measure(self, frames: Samples, quiet: Flags) -> None:
-        white = whitening.whiten(frames[None], self.response[None])[0]
+        padded = np.pad(frames, ((0, (2 - len(frames)) % BLOCK_FRAMES), (0, 0)))
+        white = whitening.whiten(whitening.windows(padded[None]), self.response)[0, : len(frames) - 2]
         bands = cell_power(white[quiet[1:-1]], BANDS)
         self.floor = float(bands.mean()) + 1e-36
-        for first in range(0, len(bands) - STRETCH_FRAMES + 1, STRETCH_FRAMES):
-            self._meter.add(bands[first : first + STRETCH_FRAMES] / self.floor - 1)
+        stretches = bands[: len(bands) - len(bands) % STRETCH_FRAMES].reshape(-1, STRETCH_FRAMES, BANDS)
+        for seen in readings(stretches / self.floor - 1).tolist():
+            self._meter.add(seen)
 
     def _set_wander(self) -> None:
         measured = self._meter.wander()
@@ -152,21 +160,17 @@ class NoiseModel:
 
         `capture_level` is the recent low level of each band of the capture outside this channel.
         """
-        level = seen.level
+        level, low = seen.level, seen.low
         self._blocks.append(seen.block_powers)
         self._levels.append(np.inf if overload else level)  # clipping pushes the noise down
-        low = level < -max(0.1, 4 * self.wander.level)
         self._low_stretches = self._low_stretches + 1 if low else 0
-
-        if seen.sigmas < 2 * _QUIET_SIGMAS and not low:  # a plain packet would linger in the slow average
-            self.slow_excess = seen.slow_excess
         self._busy_stretches += 1
-        if self._note_grain(frames, level) or low or max(seen.sigmas, seen.slow_sigmas) > _QUIET_SIGMAS:
+        if self._note_grain(frames, level) or low or seen.sigmas > _QUIET_SIGMAS:
             self._pending.clear()
         else:
             if len(self._pending) == 2:  # quiet on both sides, so it holds no edge of a weak packet
                 self._learn(*self._pending[1])
-            self._pending.append((seen.excess, frames, capture_level))
+            self._pending.append((seen, frames, capture_level))
 
         if low and self._has_fallen():
             self.survey_stretches = RELEARN_STRETCHES
@@ -176,8 +180,9 @@ class NoiseModel:
             return self._follow(capture_level)
         return None
 
-    def _learn(self, excess: Floats, frames: Samples, capture_level: Floats) -> None:
-        self._move(1 + self._meter.add(excess) / _FLOOR_STRETCHES)
+    def _learn(self, stretch: Stretch, frames: Samples, capture_level: Floats) -> None:
+        self._meter.add(stretch.readings)
+        self._move(1 + stretch.level / _FLOOR_STRETCHES)
         self._quiet_floor, self._quiet_capture = self.floor, capture_level
         self._busy_stretches, self._too_high = 0, False
         self._targets.clear()

@@ -1,8 +1,11 @@
 """Channels as they were cut, to whitened frames of unit noise power with their notes, learning the noise as it goes."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +17,15 @@ from sensed.dsp.channeliser import BLOCK_FRAMES, Slice
 from sensed.dsp.cleaning import DcRemover, rough_floors, tame_impulses
 from sensed.dsp.leakage import Leakage
 from sensed.dsp.noise import RELEARN_STRETCHES, NoiseModel
-from sensed.dsp.wander import STRETCH_FRAMES
-from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, NOTE, Floats, FrameRun, Notes, Samples, join_notes, repeat_notes
+from sensed.dsp.wander import STRETCH_BLOCKS, STRETCH_FRAMES
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FRAME_SAMPLES, NOTE, NOTE_BYTES, Floats, FrameRun, Notes, Samples
 
 FEWEST_FRAMES = 4
 """A shorter stretch between gaps cannot be whitened, and stays unknown."""
 _RESET_STRETCHES = 12
-_STRETCH_BLOCKS = STRETCH_FRAMES // BLOCK_FRAMES
+_ROUND_STRETCHES = 4
+ROUND_BLOCKS = _ROUND_STRETCHES * STRETCH_BLOCKS
+_PASS_ROWS = 32
 _LEAST_NOISE_CODES = 1.0
 
 
@@ -33,16 +38,38 @@ class NoiseStatus:
     """The noise in 512 bins, from the lowest frequency up."""
 
 
-@dataclass(frozen=True)
-class _Tail:
-    """What the next slices of an unbroken segment need from those before, each [channel, frame]."""
+class _Tail(NamedTuple):
+    """The last frame so far of an unbroken segment. It has yet to be whitened: the filter looks one frame ahead."""
 
     frame: int
-    """The index of the last frame so far, which has yet to be whitened: the filter looks one frame ahead."""
-    raw: Samples
-    """That frame and the one before."""
     notes: Notes
-    last_white: Samples
+    """[channel], as plain bytes."""
+    white: Samples
+    """[channel, frame, 256], up to the frame before."""
+
+
+class _Round:
+    """Unbroken blocks over which the noise models stay the same. Learning from them at once costs much less."""
+
+    def __init__(self, lead: Samples) -> None:
+        """Takes the two frames before, as [channel, frame, 256]."""
+        self.raw = np.empty((len(lead), 2 + ROUND_BLOCKS * BLOCK_FRAMES, FRAME_SAMPLES), np.complex64)
+        self.raw[:, :2] = lead
+        self.windows = whitening.windows(self.raw)
+        self.n_frames = 0
+        self.slices: list[Slice] = []
+        self.powers: list[Floats] = []
+        """[channel, frame, band] after whitening, which runs one frame behind."""
+
+    def add(self, slices: list[Slice]) -> tuple[Samples, Samples]:
+        """Return the room that their frames now have, and the whitening's windows on it."""
+        first, blocks = 2 + self.n_frames, slice(len(self.slices), len(self.slices) + len(slices))
+        self.slices += slices
+        self.n_frames = (blocks.stop - 1) * BLOCK_FRAMES + slices[-1].frames.shape[1]
+        new = np.concatenate([piece.frames for piece in slices], axis=1, out=self.raw[:, first : 2 + self.n_frames])
+        if self.n_frames % BLOCK_FRAMES:  # a segment ends here
+            self.raw[:, 2 + self.n_frames : 2 + blocks.stop * BLOCK_FRAMES] = 0
+        return new, self.windows[:, blocks]
 
 
 class Normaliser:
@@ -63,13 +90,15 @@ class Normaliser:
         self._capture = CaptureView(rate_hz, band_centres_hz, offsets_hz)
         self.leakage = Leakage(self._capture, band_centres_hz, offsets_hz)
         self._dc = DcRemover(offsets_hz)
+        self.pass_blocks = min(ROUND_BLOCKS, max(2, 2 ** (_PASS_ROWS // len(models)).bit_length() // 2))
+        """The most blocks that are whitened at once: more would no longer fit in the processor's cache."""
         self.status: dict[int, NoiseStatus] = {}
         self._tail: _Tail | None = None
-        self._slices: list[Slice] = []
-        self._parts: list[tuple[Samples, Floats]] = []
-        """Of the stretch so far: the frames before whitening, and their bands' powers after it."""
-        self._recent: deque[Samples] = deque(maxlen=RELEARN_STRETCHES)
-        self._stretches, self._reset_stretch = 0, -1
+        self._silence = np.zeros((len(models), 2, FRAME_SAMPLES), np.complex64)
+        self._round = _Round(self._silence)
+        self._recent: deque[Samples] = deque(maxlen=RELEARN_STRETCHES // _ROUND_STRETCHES + 1)
+        """The latest rounds' frames before whitening."""
+        self._stretches, self._reset_stretch = 0, math.inf
 
     @property
     def waiting_frame(self) -> int | None:
@@ -77,10 +106,10 @@ class Normaliser:
 
     @property
     def room_blocks(self) -> int:
-        return _STRETCH_BLOCKS - len(self._slices)
+        return ROUND_BLOCKS - len(self._round.slices)
 
     def reset_floor(self) -> None:
-        self._reset_stretch = self._stretches + _RESET_STRETCHES
+        self._reset_stretch = self._stretches + self._round.n_frames / STRETCH_FRAMES + _RESET_STRETCHES
 
     def settle(self, slices: list[Slice]) -> None:
         """Learn the noise from the first slices, which the caller then passes to `advance`."""
@@ -107,81 +136,103 @@ class Normaliser:
         """Take the next slices of a segment. As many are whitened at once as the noise models stay the same for."""
         runs = []
         while slices:
-            now, slices = slices[: self.room_blocks], slices[self.room_blocks :]
+            room = self.room_blocks
+            now, slices = slices[: min(room, self.pass_blocks)], slices[min(room, self.pass_blocks) :]
             runs += self._whiten(now)
-            if not self.room_blocks:
-                self._learn()
+            if len(now) == room:
+                self._learn(self._round.raw[:, -2:])
         return runs
 
     def end_segment(self) -> list[FrameRun]:
         """A spur rings where the samples begin or end, so the outermost frames take their neighbours' samples."""
         tail, self._tail = self._tail, None
-        return self._runs(tail.frame, tail.last_white, tail.notes) if tail else []
+        if tail is None:
+            return []
+        self._learn(self._silence)
+        return self._runs(tail.frame, tail.white[:, -1:], tail.notes[:, None].view(NOTE))
 
     def _adopt_models(self) -> None:
         """Gather what holds until the models next learn."""
         self._floors = np.array([model.floor for model in self._models])
-        self._responses = np.array([model.response for model in self._models])
-        self._responses.view(np.float32)[:] *= (self._floors**-0.5).astype(np.float32)[:, None]
+        self._responses = np.array([model.response for model in self._models])[:, None]
+        self._responses.view(np.float32)[:] *= (self._floors**-0.5).astype(np.float32)[:, None, None]
         rows = [
             (m.floor_dbfs, max(m.wander.level, self._capture.least_wander), m.wander.band, m.wander.spread, 0, 0, 0)
             for m in self._models
         ]
-        self._plain_notes = np.array(rows, NOTE)[:, None]
+        self._plain_notes = np.array(rows, NOTE).view(NOTE_BYTES)[:, None]
 
     def _whiten(self, slices: list[Slice]) -> list[FrameRun]:
-        tail, parts = self._tail, [piece.frames for piece in slices]
-        first_frame, count = slices[0].first_frame, sum(part.shape[1] for part in parts)
-        if tail is None and count < FEWEST_FRAMES:
+        tail, first_frame = self._tail, slices[0].first_frame
+        if tail is None and slices[0].frames.shape[1] < FEWEST_FRAMES:
             return []
-        raw = np.concatenate([tail.raw if tail else np.zeros_like(parts[0][:, :2]), *parts], axis=1)
-        self._dc.process(new := raw[:, 2:])
+        new, windows = self._round.add(slices)
+        self._dc.process(new)
         tame_impulses(new, self._floors)
-        white = whitening.whiten(raw, self._responses)  # from the frame before these slices
-        notes = self._notes(slices)[:, :count]
+        count = new.shape[1]
+        white = whitening.whiten(windows, self._responses)[:, :count]  # from the frame before these slices
+        notes = self._notes(slices)
         if tail is None:
             white[:, :2] = white[:, 2:3]  # as in `end_segment`
-        self._slices += slices
-        self._parts.append((new, cell_power(white, BANDS)))
-        self._tail = _Tail(first_frame + count - 1, raw[:, -2:], notes[:, -1:], white[:, -1:])
-        if tail is None:
-            return self._runs(first_frame, white[:, 1:], notes[:, :-1])
-        return self._runs(tail.frame, white, join_notes([tail.notes, notes[:, :-1]], axis=1))
+        else:
+            notes[:, 0] = tail.notes
+        self._round.powers.append(cell_power(white, BANDS))
+        self._tail = _Tail(first_frame + count - 1, notes[:, -1], white)
+        skipped = int(tail is None)
+        by_frame = notes.repeat(BLOCK_FRAMES, 1).view(NOTE)[:, BLOCK_FRAMES - 1 + skipped : BLOCK_FRAMES - 1 + count]
+        return self._runs(first_frame - 1 + skipped, white[:, skipped:], by_frame)
 
     def _runs(self, first_frame: int, frames: Samples, notes: Notes) -> list[FrameRun]:
-        return [FrameRun(hz, first_frame, frames[n], notes[n]) for n, hz in enumerate(self._channels_hz)]
+        return list(map(FrameRun, self._channels_hz, repeat(first_frame), frames, notes))
 
     def _notes(self, slices: list[Slice]) -> Notes:
-        """[channel, frame], for whole blocks."""
-        notes = repeat_notes(self._plain_notes, len(slices))
-        notes["overload"] = overloads = np.array([piece.overload for piece in slices])
-        for piece in slices:
-            if piece.overload:
-                self._advice.overload(piece.first_frame * FRAME_S)
+        """[channel, block] as plain bytes, with a spare block in front."""
+        plain = self._plain_notes.repeat(1 + len(slices), 1)
+        notes, overloads = plain.view(NOTE)[:, 1:], [piece.overload for piece in slices]
+        if any(overloads):
+            notes["overload"] = overloads
+            self._advice.overload(slices[overloads.index(True)].first_frame * FRAME_S)
         if leak := self.leakage.explained(np.array([piece.capture_power for piece in slices]), overloads, self._floors):
-            notes["leak_power"], notes["leak_offset_hz"] = np.minimum(leak[0].T, 1e12), np.rint(leak[1].T)
-        return repeat_notes(notes, BLOCK_FRAMES)
+            notes["leak_power"], notes["leak_offset_hz"] = np.minimum(leak[0].T, 1e12), leak[1].T
+        return plain
 
-    def _learn(self) -> None:
-        slices, parts, self._slices, self._parts = self._slices, self._parts, [], []
-        self._capture.update([piece for piece in slices if not piece.overload])
+    def _learn(self, lead: Samples) -> None:
+        """End the round, and begin the next after the frames `lead`."""
+        done, self._round = self._round, _Round(lead)
+        self._capture.update(done.slices)
         self._dc.learn()
-        frames, powers = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-        if frames.shape[1] == STRETCH_FRAMES:
-            self._update_models(frames, powers - 1, any(piece.overload for piece in slices))
-            self._stretches += 1
-            if self._stretches % RELEARN_STRETCHES == 0:
-                self._set_status(slices[-1])
+        if count := done.n_frames // STRETCH_FRAMES:
+            self._recent.append(done.raw[:, 2 : 2 + count * STRETCH_FRAMES])
+            excess = np.concatenate(done.powers, axis=1)[:, : count * STRETCH_FRAMES] - 1
+            stretches = noise.measure(self._models, excess.reshape(len(excess), count, -1, BANDS).swapaxes(0, 1))
+            clipped = {n // STRETCH_BLOCKS for n, piece in enumerate(done.slices) if piece.overload}
+            self._stretches += count
+            for channel, seen in enumerate(stretches):
+                self._update_model(channel, seen, clipped)
+            if self._stretches >= self._reset_stretch:
+                self._reset_stretch = math.inf
+            if self._stretches % RELEARN_STRETCHES < count:
+                self._set_status(done.slices[-1])
         self._adopt_models()
 
-    def _update_models(self, frames: Samples, excess: Floats, overload: bool) -> None:
-        self._recent.append(frames)
-        for n, (model, seen) in enumerate(zip(self._models, noise.measure(self._models, excess), strict=True)):
-            hz, level = self._channels_hz[n], self._capture.outside_levels[n]
-            self._advice.floor(hz, model.update(seen, frames[n], level, overload))
-            if count := _RESET_STRETCHES if self._stretches == self._reset_stretch else model.survey_stretches:
-                recent = np.concatenate([old[n] for old in self._recent][-count:])
-                self._advice.floor(hz, model.settle(recent, None, level))
+    def _update_model(self, channel: int, stretches: list[noise.Stretch], clipped: set[int]) -> None:
+        model, level = self._models[channel], self._capture.outside_levels[channel]
+        if self._stretches >= self._reset_stretch:
+            self._settle_again(channel, _RESET_STRETCHES, 0)
+            return
+        frames = self._recent[-1][channel].reshape(len(stretches), STRETCH_FRAMES, FRAME_SAMPLES)
+        for n, seen in enumerate(stretches):
+            if change := model.update(seen, frames[n], level, n in clipped):
+                self._advice.floor(self._channels_hz[channel], change)
+            if model.survey_stretches:  # the rest of the round was measured against the old model
+                self._settle_again(channel, model.survey_stretches, len(stretches) - 1 - n)
+                return
+
+    def _settle_again(self, channel: int, stretches: int, stretches_ago: int) -> None:
+        recent = np.concatenate([frames[channel] for frames in self._recent])
+        frames = recent[: len(recent) - stretches_ago * STRETCH_FRAMES][-stretches * STRETCH_FRAMES :]
+        if change := self._models[channel].settle(frames, None, self._capture.outside_levels[channel]):
+            self._advice.floor(self._channels_hz[channel], change)
 
     def _set_status(self, latest: Slice) -> None:
         status = {}

@@ -5,10 +5,10 @@ Spectra here have 512 bins from the lowest frequency up, and white noise of powe
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from scipy import fft
 
 from sensed.dsp.bands import BANDS
-from sensed.dsp.channeliser import BLOCK_SAMPLES
+from sensed.dsp.channeliser import BLOCK_FRAMES, BLOCK_SAMPLES
+from sensed.dsp.fourier import fft, ifft
 from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Flags, Floats, Samples
 
 BINS = 2 * FRAME_SAMPLES
@@ -22,7 +22,7 @@ _WINDOW = (_HANN * (-1) ** np.arange(BINS) / np.linalg.norm(_HANN)).astype(np.co
 
 def spectra(segments: Samples) -> Floats:
     """[segment, 512 samples] to [segment, bin]."""
-    values = fft.fft(segments * _WINDOW, overwrite_x=True)
+    values = fft(segments * _WINDOW, overwrite_x=True)
     return np.asarray(values.real**2 + values.imag**2)
 
 
@@ -56,17 +56,19 @@ def design(spectrum: Floats, averages: float, notches: Floats) -> tuple[Samples,
         passed = spectrum * (around(gain, 1) @ [0.25, 0.5, 0.25]) ** 2
         gain *= np.repeat(np.sqrt(floor / passed.reshape(BANDS, -1).mean(1).clip(floor / 2, 2 * floor)), BINS // BANDS)
     taps = np.zeros(FILTER_SIZE, complex)
-    taps[:BINS] = fft.fftshift(fft.ifft(fft.ifftshift(gain))) * _HANN
-    return fft.fft(np.roll(taps, -FRAME_SAMPLES)).real.astype(np.complex64), floor  # a mixed product is slower
+    taps[:BINS] = np.fft.fftshift(ifft(np.fft.ifftshift(gain))) * _HANN
+    return fft(np.roll(taps, -FRAME_SAMPLES)).real.astype(np.complex64), floor  # a mixed product is slower
 
 
-def whiten(frames: Samples, responses: Samples) -> Samples:
-    """Filter [channel, frame, 256] and return all frames but the first and the last, which only lend their samples."""
-    flat = frames.reshape(len(frames), -1)
-    if short := (BINS - flat.shape[1]) % BLOCK_SAMPLES:
-        flat = np.concatenate([flat, np.zeros((len(flat), short), flat.dtype)], axis=1)
-    shape, (across, along) = (len(flat), (flat.shape[1] - BINS) // BLOCK_SAMPLES, FILTER_SIZE), flat.strides
-    spectrum = fft.fft(as_strided(flat, shape, (across, BLOCK_SAMPLES * along, along)))
-    spectrum *= responses[:, None]
-    inner = fft.ifft(spectrum, overwrite_x=True)[..., FRAME_SAMPLES:-FRAME_SAMPLES]
-    return np.asarray(inner.reshape(len(frames), -1, FRAME_SAMPLES)[:, : frames.shape[1] - 2])
+def windows(frames: Samples) -> Samples:
+    """A view of [channel, frame, 256] as [channel, block, sample]. The first and last frame only lend their samples."""
+    shape, (across, _, along) = (len(frames), (frames.shape[1] - 2) // BLOCK_FRAMES, FILTER_SIZE), frames.strides
+    return as_strided(frames, shape, (across, BLOCK_SAMPLES * along, along))
+
+
+def whiten(blocks: Samples, responses: Samples) -> Samples:
+    """Filter some `windows` by [channel, 1, bin], and return their inner [channel, frame, 256]."""
+    spectrum = fft(blocks)
+    spectrum *= responses
+    inner: Samples = ifft(spectrum, overwrite_x=True)[..., FRAME_SAMPLES:-FRAME_SAMPLES]
+    return inner.reshape(len(blocks), -1, FRAME_SAMPLES)

@@ -145,12 +145,14 @@ class Feed:
 
     def _serve(self) -> None:
         while updates := self._take():
-            records = [record for update in updates for record in update.records]
-            runs = [run for update in updates for run in update.runs]
+            merged = updates[-1]
+            if len(updates) > 1:
+                records = [record for update in updates for record in update.records]
+                merged = replace(merged, records=records, runs=[run for update in updates for run in update.runs])
             try:
-                self.output.handle(replace(updates[-1], records=records, runs=runs))
+                self.output.handle(merged)
             except Exception as error:
-                self._failed += len(records)
+                self._failed += len(merged.records)
                 self._complain(error)
         try:
             self.output.close()

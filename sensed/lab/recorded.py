@@ -14,9 +14,8 @@ from sensed.errors import InputError
 from sensed.receiver.channels import channels_for_sources
 from sensed.settings import TuningOptions
 from sensed.sources import sigmf
-from sensed.sources.plans import HALF_CHANNEL_HZ
 from sensed.sources.recording import Recording, find_recordings, read_recordings
-from sensed.stream import FRAME_S, FRAME_SAMPLES, AlignedRun, Flags, Samples
+from sensed.stream import FRAME_S, FRAME_SAMPLES, HALF_CHANNEL_HZ, AlignedRun, Flags, Samples
 
 log = logging.getLogger(__name__)
 _MOST_FRAMES = 200_000

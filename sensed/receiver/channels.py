@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from sensed.errors import InputError
 from sensed.settings import TuningOptions
 from sensed.sources.base import Source
-from sensed.sources.plans import HALF_CHANNEL_HZ, all_channels, plan_channels
+from sensed.sources.plans import all_channels, plan_channels
 from sensed.sources.recording import Recording
+from sensed.stream import HALF_CHANNEL_HZ
 from sensed.units import format_hz, format_rate
 
 DEFAULT_RADIO_CHANNEL_HZ = 868_100_000

@@ -38,6 +38,7 @@ PACED_BLOCK_S = BLOCK_FRAMES * FRAME_S
 CATCH_UP_S = 3.0
 """A replay whose --start-time is this recent catches up with it, so that those started together stay together."""
 POLL_S = 0.05
+TEND_S = 0.1
 STOP_WAIT_S = 1.5
 DELIVERY_WAIT_S = 30.0
 
@@ -54,7 +55,7 @@ class Receiver:
         self._options, self._requests = options, requests
         self._state_dir = state_path(options.state_dir)
         self._reloads = self._floor_resets = self._told_dropped = 0
-        self._told_s = -math.inf
+        self._told_s = self._tend_due_s = -math.inf
         self._origin_s = 0.0
         self._emit: Callable[[Sequence[Record]], None] = lambda records: None
         self._alive: Callable[[], None] = lambda: None
@@ -78,8 +79,15 @@ class Receiver:
                 name = recording_id(info.name)
                 self.id = given_id or (name if alone else as_receiver_id(f"{name[:50]}-{os.getpid()}"))
             site = load_site(self._state_dir, self.id)
+            patient = self._pace == "lossless" and bool(info.total_samples)
             self._pipeline = Pipeline(
-                self.id, info, wanted, wire_bits=options.wire_bits, spurs_hz=options.spur, site=site
+                self.id,
+                info,
+                wanted,
+                wire_bits=options.wire_bits,
+                spurs_hz=options.spur,
+                site=site,
+                patient=patient,
             )
             self._routes = plan_routes(options.connect, self._pipeline.channels_hz)
             identity = Identity(self.id, self._pace, info.gain_db, self._pipeline.noise, self._lost_samples)
@@ -99,7 +107,7 @@ class Receiver:
             self.close = undo.pop_all().close
 
     def run(self, emit: Callable[[Sequence[Record]], None], alive: Callable[[], None]) -> None:
-        """Run until the source ends or a stop is asked for. `alive` is called on every turn of the loop."""
+        """Run until the source ends or a stop is asked for. `alive` is called while the loop turns."""
         self._emit, self._alive = emit, alive
         try:
             source = self._source
@@ -125,9 +133,9 @@ class Receiver:
                 self._origin_s = block.time_s - offset_s - block.first_sample / source.info.rate_hz
             yield block
             # Waking costs more than most of the work, so sleep through the radio's buffers until frames are due.
-            give_up_s = time.monotonic() + POLL_S
-            while not source.reached(self._pipeline.due_sample()) and (left_s := give_up_s - time.monotonic()) > 0:
-                self._poll(left_s, source.alarm)
+            give_up_s, waiting = time.monotonic() + POLL_S, not source.reached(self._pipeline.due_sample())
+            while waiting and (left_s := give_up_s - time.monotonic()) > 0:
+                waiting = not self._poll(left_s, source.alarm)
 
     def _replayed_blocks(self) -> Iterator[Block]:
         options, rate_hz = self._options, self._source.info.rate_hz
@@ -166,6 +174,7 @@ class Receiver:
         for link in self._uplinks:
             link.put(Batch((), 0, 0, []), self._origin_s, last=True)
         give_up_s = math.inf
+        self._tend()
         self._serve()
         while not all(link.delivered for link in self._uplinks):
             now_s = time.monotonic()
@@ -194,30 +203,38 @@ class Receiver:
         while not (condition() or self._requests.stop) and (left_s := deadline_s - time.monotonic()) > 0:
             self._poll(min(left_s, POLL_S))
 
-    def _poll(self, timeout_s: float, *alarms: socket.socket) -> None:
-        """Wait for a centre, and serve it. Whoever waits for an alarm serves after the work that it announces."""
-        sockets: list[Any] = [*(link.socket for link in self._uplinks), *alarms]
-        ready = zmq.zmq_poll([(one, zmq.POLLIN) for one in sockets], math.ceil(timeout_s * 1000))
-        if not ready or any(isinstance(one, zmq.Socket) for one, _ in ready):
+    def _poll(self, timeout_s: float, *alarms: socket.socket) -> bool:
+        """Wait for a centre, and serve it. Returns whether an alarm rang: its caller serves after the work."""
+        sockets: list[Any] = [link.socket for link in self._uplinks]
+        ready = zmq.zmq_poll([(one, zmq.POLLIN) for one in (*sockets, *alarms)], math.ceil(timeout_s * 1000))
+        if not ready or ready[0][0] in sockets:
             self._serve()
+        return bool(ready) and ready[-1][0] not in sockets
 
     def _serve(self) -> None:
+        if time.monotonic() >= self._tend_due_s:
+            self._tend()
+        for link in self._uplinks:
+            if states := link.service():
+                self._emit(states)
+
+    def _tend(self) -> None:
+        """All that can wait a moment."""
         self._alive()
+        self._tend_due_s = time.monotonic() + TEND_S
         floor_resets = sum(link.floor_resets for link in self._uplinks)
         if (self._reloads, self._floor_resets) != (self._requests.reloads, floor_resets):
             self._reloads, self._floor_resets = self._requests.reloads, floor_resets
             self._reload()
-        records: list[Record] = []
         notices = self._pipeline.take_notices()
         if isinstance(self._source, LiveSource):
             notices += [replace(notice, receiver=self.id) for notice in self._source.take_notices()]
-        for link in self._uplinks:
-            for notice in notices:
+        for notice in notices:
+            for link in self._uplinks:
                 if notice.channel_hz is None or notice.channel_hz in link.channels_hz or link is self._uplinks[0]:
                     link.tell(notice)
-            records += link.service()
-        if notices or records:
-            self._emit([*notices, *records])
+        if notices:
+            self._emit(notices)
         dropped = sum(link.outbox.dropped for link in self._uplinks)
         if dropped > self._told_dropped and time.monotonic() - self._told_s > 60:
             log.warning("%d frames dropped so far, since the centre was away or the link too slow", dropped)

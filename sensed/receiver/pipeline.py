@@ -29,7 +29,10 @@ class Pipeline:
         wire_bits: int = 16,
         spurs_hz: Sequence[float] = (),
         site: Site | None = None,
+        patient: bool = False,
     ) -> None:
+        """Be `patient` only with files that are read at full speed: see `Frontend`."""
+        self._patient = patient
         self._id, self._info, self._wanted = receiver_id, info, wanted
         self._wire_bits, self._spurs_hz, self.site = wire_bits, spurs_hz, site
         self._notices: list[Notice] = []
@@ -102,6 +105,7 @@ class Pipeline:
                 code_step=self._info.code_step,
                 spurs_hz=self._spurs_hz,
                 site=self.site,
+                patient=self._patient,
             )
 
     def _batch(self, runs: list[FrameRun], until_frame: int) -> list[Batch]:

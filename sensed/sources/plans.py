@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sensed.errors import InputError
-from sensed.stream import CHANNEL_RATE_HZ
+from sensed.stream import CHANNEL_RATE_HZ, HALF_CHANNEL_HZ
 from sensed.units import format_hz, format_rate
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,6 @@ RATES_HZ = (1_200_000, 2_400_000)
 """Exact on a 28.8 MHz crystal and whole multiples of the channel rate. Above the last, dongles lose samples."""
 WHOLE_CAPTURE_CENTER_HZ = 867_800_000
 """For `all` with no centre: the channels are then those of EU868 and their neighbours."""
-HALF_CHANNEL_HZ = CHANNEL_RATE_HZ // 2
 SKIRT_HZ = 110_000  # half a channel, with room for its filter
 FLAT_SHARE = 0.8  # of the capture; towards its edges a dongle's own filter rolls off and aliases
 DC_CLEAR_HZ = 75_000  # half of a 125 kHz signal, plus a crystal's error

@@ -17,7 +17,7 @@ from sensed.records import Event, Frame
 from sensed.sources.base import Source
 from sensed.sources.recording import Recording, find_recordings, open_recording
 from sensed.sources.sigmf import read_annotations
-from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, Floats
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, HALF_CHANNEL_HZ, Floats
 
 _GUARD_S = 0.005
 
@@ -64,8 +64,8 @@ def _annotated(plan: Plan, path: Path) -> list[Measure]:
     with closing(open_recording(path)) as source:
         assert isinstance(source, Recording)  # a pipe has no annotations
         info, times = source.info, [source.span_s(label) for label in labels]
-    center_hz, half_hz = round(info.center_hz), CHANNEL_RATE_HZ / 2
-    room_hz = info.rate_hz / 2 - half_hz
+    center_hz = round(info.center_hz)
+    room_hz = info.rate_hz / 2 - HALF_CHANNEL_HZ
     bands = [(label.freq_lower_edge, label.freq_upper_edge) for label in labels]
     edges = [(center_hz, center_hz) if low is None or high is None else (low, high) for low, high in bands]
     # Channels lie on a grid through the centre, and the outermost stay inside the capture.
@@ -82,7 +82,9 @@ def _annotated(plan: Plan, path: Path) -> list[Measure]:
             raise InputError(f"{path} holds no whole frame of usable samples")
         own = [span for span, home in zip(times, homes, strict=True) if home == hz]
         near = sorted(
-            span for span, (low, high) in zip(times, edges, strict=True) if low <= hz + half_hz and high >= hz - half_hz
+            span
+            for span, (low, high) in zip(times, edges, strict=True)
+            if low <= hz + HALF_CHANNEL_HZ and high >= hz - HALF_CHANNEL_HZ
         )
         end_s, case = result.frame_starts_s[-1] + FRAME_S, Case(file=path.name, channel_hz=hz)
         busy_until_s = np.maximum.accumulate([0, *(until_s + _GUARD_S for _, until_s in near)])

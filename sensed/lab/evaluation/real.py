@@ -16,7 +16,7 @@ from sensed.lab.evaluation.matching import Span, events_in, found_and_false, ove
 from sensed.lab.evaluation.measures import Case, Job, Measure, Plan, detector_named, proportion
 from sensed.sources.base import Source
 from sensed.sources.recording import open_recording
-from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, Samples
+from sensed.stream import CHANNEL_RATE_HZ, FRAME_SAMPLES, HALF_CHANNEL_HZ, Samples
 
 _UNSTATED_RATE_HZ = 1e6
 _IMPULSE_S = 0.001
@@ -44,7 +44,7 @@ class Entry(BaseModel):
         return [(start / self.rate_hz, end / self.rate_hz) for start, end in ranges]
 
     def in_channel_bursts(self) -> list[Span]:
-        inside = abs(self.signal_offset_hz or 0) < CHANNEL_RATE_HZ / 2
+        inside = abs(self.signal_offset_hz or 0) < HALF_CHANNEL_HZ
         return [(start, end) for start, end in self.seconds(self.bursts or []) if inside and end - start >= _IMPULSE_S]
 
     def open(self) -> Source:

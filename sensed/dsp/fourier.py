@@ -1,15 +1,22 @@
-"""One long FFT at the speed that SciPy reaches only for four at a time, when it can use vector instructions."""
+"""The FFTs of the streaming stages, over the last axis."""
 
 import math
 
 import numpy as np
-from scipy import fft
+
+# The same code as scipy.fft, without its search for a backend, which takes a third as long as these short transforms.
+from scipy.fftpack import fft, ifft
 
 from sensed.stream import Samples
 
+__all__ = ["LongFft", "fft", "ifft"]
+
 
 class LongFft:
-    """Transforms every fourth sample, four times over, and joins the results by two stages of butterflies."""
+    """One long FFT at the speed that SciPy reaches only for four at a time, when it can use vector instructions.
+
+    It transforms every fourth sample, four times over, and joins the results by two stages of butterflies.
+    """
 
     def __init__(self, size: int) -> None:
         self._parts = math.gcd(size, 4)
@@ -18,7 +25,7 @@ class LongFft:
 
     def __call__(self, window: Samples) -> Samples:
         """The window is used as working space."""
-        rows: Samples = fft.fft(window.reshape(-1, self._parts).T)
+        rows: Samples = fft(window.reshape(-1, self._parts).T)
         spare = window
         for twiddles in self._twiddles:
             half = len(rows) // 2

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensed.dsp.long_fft import LongFft
+from sensed.dsp.fourier import LongFft
 from sensed.lab.signals import gaussian_noise
 
 
