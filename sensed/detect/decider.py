@@ -44,6 +44,7 @@ class Decider:
         self._detector, self._pf, self._frames = detector, pf, frames
         self._false_events_per_hour = false_events_per_hour
         self._curve = cache(detector.thresholds.curve)
+        self._median = cache(lambda receivers: float(np.interp(0, *detector.thresholds.curve(receivers)[::-1])))
         self._threshold = cache(lambda receivers: detector.threshold(pf, receivers))
         self._threshold(1)  # refuses a Pf that has no threshold
         self.sites = sites or {}
@@ -143,7 +144,7 @@ class Decider:
         counts["vacant"] += len(scores) - occupied - skipped
         counts["unknown"] += skipped
         for n, (score, threshold) in enumerate(
-            zip(scores.tolist(), thresholds.tolist(), strict=True) if self._frames else ()
+            zip(scores.tolist(), np.full(len(scores), thresholds).tolist(), strict=True) if self._frames else ()
         ):
             if skipped and math.isnan(score):
                 yield Frame(run.channel_hz, run.start_s + n * FRAME_S, "unknown", None, None, ())
@@ -151,15 +152,16 @@ class Decider:
             state: Occupancy = "occupied" if score >= threshold else "vacant"
             yield Frame(run.channel_hz, run.start_s + n * FRAME_S, state, score, threshold, run.receivers)
 
-    def _thresholds(self, run: AlignedRun) -> Floats:
-        """For each frame. A lone receiver's calibration stands as measured; with company, τ* only ever rises."""
-        stored, (scores, sigmas) = self._threshold(len(run.receivers)), self._curve(len(run.receivers))
-        rises = margin(run.notes) * (stored - np.interp(0, sigmas, scores))
-        keys = [(receiver if receiver in self._sites else ANY_RECEIVER, run.channel_hz) for receiver in run.receivers]
-        shifts = [self._site_shifts[key] for key in keys if key in self._site_shifts]
+    def _thresholds(self, run: AlignedRun) -> Floats | np.float64:
+        """Each frame's, or one for all. A lone receiver's calibration stands; with company, τ* only ever rises."""
+        stored, shifts = self._threshold(len(run.receivers)), []
+        if self._site_shifts:
+            keys = [(name if name in self._sites else ANY_RECEIVER, run.channel_hz) for name in run.receivers]
+            shifts = [self._site_shifts[key] for key in keys if key in self._site_shifts]
         if shifts and len(run.receivers) == 1:
-            return np.full(len(rises), stored + shifts[0])
-        return np.asarray(stored + np.maximum(rises, max(shifts, default=0)))
+            return np.float64(stored + shifts[0])
+        rises = margin(run.notes) * (stored - self._median(len(run.receivers)))
+        return np.maximum(rises, max(shifts, default=0)) + stored
 
     def _name_duplicates(self, channel_hz: int, pairs: list[tuple[str, str]]) -> Iterator[Notice]:
         for copy, original in pairs:

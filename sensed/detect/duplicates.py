@@ -6,21 +6,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from sensed.stream import FRAME_S, AlignedRun, Flags, Samples
+from sensed.stream import FRAME_S, MAX_RECEIVERS, AlignedRun, Flags, Samples
 
 _FIRST_LOOK_SAMPLES = 64
 _LEAST_DIFFERENCE = 0.1
 """Independent noises differ by a power of 2 under any signal, and by 0.35 where most of a frame was an impulse."""
+_EARLIER = np.tri(MAX_RECEIVERS, k=-1, dtype=bool)
 
 
 def _same(frames: Samples) -> Flags:
     """[frame, receiver, earlier receiver]."""
     products = np.abs(np.vecdot(frames[:, :, None], frames[:, None])) / frames.shape[-1]
-    power = np.einsum("fii->fi", products)
+    power = products.diagonal(0, 1, 2)
     both = power[:, :, None] + power[:, None]
     # Rounding blurs the difference under a very strong signal, where a copy does no harm.
     same = (both - 2 * products < _LEAST_DIFFERENCE * np.minimum(1, both / 2)) & (both < 1e5)
-    return np.asarray(same & np.tri(frames.shape[1], k=-1, dtype=bool))
+    return np.asarray(same & _EARLIER[: frames.shape[1], : frames.shape[1]])
 
 
 def without_duplicates(run: AlignedRun) -> Iterator[tuple[AlignedRun, list[tuple[str, str]]]]:
@@ -29,10 +30,10 @@ def without_duplicates(run: AlignedRun) -> Iterator[tuple[AlignedRun, list[tuple
         yield run, []
         return
     same = _same(run.frames[..., :_FIRST_LOOK_SAMPLES])
-    suspects = same.any((1, 2))
-    if not suspects.any():
+    if not np.count_nonzero(same):
         yield run, []
         return
+    suspects = same.any((1, 2))
     same[suspects] = _same(run.frames[suspects])
     copies: Flags = np.asarray(same.any(2))
     cuts = [0, *(np.flatnonzero(np.diff(copies, axis=0).any(1)) + 1).tolist(), len(copies)]

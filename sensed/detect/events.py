@@ -54,9 +54,7 @@ class EventFinder:
         for first in range(0, len(score_sigmas), MOST_APPENDED_FRAMES):
             part = slice(first, first + MOST_APPENDED_FRAMES)
             times_s = run.start_s + FRAME_S * np.arange(first, first + len(score_sigmas[part]))
-            self._evidence.append(
-                replace(run, frames=run.frames[part], notes=run.notes[part]), times_s, score_sigmas[part]
-            )
+            self._evidence.append(run.receivers, run.frames[part], run.notes[part], times_s, score_sigmas[part])
             while self._next_step <= self._evidence.end:
                 if not self._skip_idle_steps():
                     self._step(self._next_step)

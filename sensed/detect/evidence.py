@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensed.dsp.bands import BANDS, cell_power
-from sensed.stream import NOTE, AlignedRun, Floats, Notes
+from sensed.stream import NOTE, Floats, Notes, Samples
 
 LONGEST_WINDOW_FRAMES = 1216
 MOST_APPENDED_FRAMES = 256
@@ -14,13 +14,14 @@ CELLS = 64
 _KEPT_FRAMES = 2 * MOST_APPENDED_FRAMES + LONGEST_WINDOW_FRAMES
 _ROWS = _KEPT_FRAMES + 3 * MOST_APPENDED_FRAMES
 _TO_BANDS = np.kron(np.eye(BANDS), np.full((CELLS // BANDS, 1), BANDS / CELLS)).astype(np.float32)
-_NOTE_VALUES = list(NOTE.names or ())
+_NOTE_NAMES = list(NOTE.names or ())
+NOTE_VALUES = len(_NOTE_NAMES)
 LEVEL_WANDER, BAND_WANDER, SPREAD, FLOOR_DBFS, LEAK_POWER, LEAK_OFFSET_HZ, OVERLOAD = (
-    _NOTE_VALUES.index(name)
+    _NOTE_NAMES.index(name)
     for name in ("level_wander", "band_wander", "spread", "floor_dbfs", "leak_power", "leak_offset_hz", "overload")
 )
 
-_LEAST_NOTE, _MOST_NOTE = np.outer([-np.inf, np.inf], np.ones(len(_NOTE_VALUES))).astype(np.float32)
+_LEAST_NOTE, _MOST_NOTE = np.outer([-np.inf, np.inf], np.ones(NOTE_VALUES)).astype(np.float32)
 _LEAST_NOTE[[LEVEL_WANDER, BAND_WANDER, SPREAD]] = 0, 0, 1
 _MOST_NOTE[[LEVEL_WANDER, BAND_WANDER, SPREAD]] = 3, 30, 1e4
 
@@ -37,23 +38,28 @@ class Evidence:
         self._band_sums: Floats = np.zeros((_ROWS + 1, 0, BANDS))
         self._score_sums = np.zeros(_ROWS + 1)
         self._cells: Floats = np.zeros((_ROWS, 0, CELLS), np.float32)
-        self._notes: Floats = np.zeros((_ROWS, 0, len(_NOTE_VALUES)), np.float32)
+        self._notes: Floats = np.zeros((_ROWS, 0, NOTE_VALUES), np.float32)
         self._times_s = np.zeros(_ROWS)
 
-    def append(self, run: AlignedRun, times_s: Floats, score_sigmas: Floats) -> None:
-        if self.end + len(run.frames) - self._base > _ROWS:
+    def append(
+        self, receivers: Sequence[str], frames: Samples, notes: Notes, times_s: Floats, score_sigmas: Floats
+    ) -> None:
+        """Take part of an `AlignedRun`."""
+        if self.end + len(frames) - self._base > _ROWS:
             self._forget()
-        columns = self._columns(run.receivers)
-        rows = slice(self.end - self._base, self.end - self._base + len(run.frames))
-        self._cells[rows] = self._notes[rows] = 0
-        self._cells[rows, columns] = cell_power(run.frames, CELLS) - 1
-        self._notes[rows, columns] = _as_values(run.notes)
-        self._times_s[rows] = times_s
-        for sums, new in ((self._band_sums, self._cells[rows] @ _TO_BANDS), (self._score_sums, score_sigmas)):
-            changed = sums[rows.start : rows.stop + 1]
+        first, end = self.end - self._base, self.end - self._base + len(frames)
+        columns: slice | list[int] = slice(None)
+        if list(receivers) != self.ids:
+            columns = self._columns(receivers)
+            self._cells[first:end] = self._notes[first:end] = 0
+        self._cells[first:end, columns] = cell_power(frames, CELLS) - 1
+        self._notes[first:end, columns] = _as_values(notes)
+        self._times_s[first:end] = times_s
+        for sums, new in ((self._band_sums, self._cells[first:end] @ _TO_BANDS), (self._score_sums, score_sigmas)):
+            changed = sums[first : end + 1]
             changed[1:] = new
-            np.cumsum(changed, axis=0, out=changed)
-        self.end += len(run.frames)
+            np.add.accumulate(changed, out=changed)
+        self.end += len(frames)
 
     def _forget(self) -> None:
         """Move the newest rows to the front. The sums start again from zero, so they keep their precision for ever."""
@@ -103,8 +109,8 @@ class Evidence:
 
 
 def _as_values(notes: Notes) -> Floats:
-    values = np.empty((*notes.shape, len(_NOTE_VALUES)), np.float32)
-    for number, name in enumerate(_NOTE_VALUES):
+    values = np.empty((*notes.shape, NOTE_VALUES), np.float32)
+    for number, name in enumerate(_NOTE_NAMES):
         values[..., number] = notes[name]
     # Past these a receiver is deaf anyway, and larger numbers would spoil the sums that it shares with the others.
-    return np.asarray(np.clip(values, _LEAST_NOTE, _MOST_NOTE, out=values))
+    return np.asarray(np.minimum(np.maximum(values, _LEAST_NOTE), _MOST_NOTE))

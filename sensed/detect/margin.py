@@ -12,7 +12,9 @@ _PER_NEPER = 0.22
 """Fitted on simulated streams, with β down to 0.3 and with a wandering floor."""
 
 
-def margin(notes: Notes) -> Floats:
-    """[frame, receiver] to [frame]: the share of τ*'s distance from the noise's median score to add to it."""
-    variance = (notes["spread"] + FRAME_SAMPLES * np.square(notes["level_wander"], dtype=float)).max(1)
-    return np.asarray(_PER_NEPER * np.log(np.clip(variance, _STEADY, _WILDEST) / _STEADY), float)
+def margin(notes: Notes) -> Floats | float:
+    """[frame, receiver] to [frame], or to 0: the share of τ*'s distance from the noise's median score to add to it."""
+    variance = notes["spread"] + FRAME_SAMPLES * np.square(notes["level_wander"], dtype=float)
+    if not np.count_nonzero(variance > _STEADY):
+        return 0.0
+    return np.asarray(_PER_NEPER * np.log(variance.max(1).clip(_STEADY, _WILDEST) / _STEADY), float)

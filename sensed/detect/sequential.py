@@ -140,18 +140,19 @@ class Criteria:
     def follow(self, evidence: Evidence, onset: int, end: int, now: int) -> tuple[int, bool]:
         """Where a transmission known up to `end` now seems to end, and whether enough quiet has followed to be sure."""
         first, horizon = max(onset, end - _MEMORY_FRAMES), min(now, end + HANG_FRAMES)
-        edges = np.array([first, horizon])
+        edges = slice(first, horizon + 1)
+        band_sums, score_sums = evidence.band_sums(edges), evidence.score_sums(edges)
         tests, scale = self._following
-        mean = np.diff(evidence.band_sums(edges), axis=0)[0] / (horizon - first)
+        mean = (band_sums[-1] - band_sums[0]) / (horizon - first)
         sigmas = np.maximum(tests.excess(mean) * scale, 0)
-        merit = np.sum(sigmas**2, axis=0)
+        merit = np.vecdot(sigmas.T, sigmas.T)
         template = int(merit.argmax())
-        score = np.diff(evidence.score_sums(edges))[0] / (horizon - first)
+        score = float(score_sums[-1] - score_sums[0]) / (horizon - first)
         use_score = score > _PLAIN_SIGMAS * self._score_wander and score**2 > merit[template] and _adds_power(mean)
         series = self._series(_SCORE if use_score else template, sigmas[:, template])
 
         values = self._values(evidence, series, first, now)
-        strength = self._strength(series, values[: end - first].mean())
+        strength = self._strength(series, values[: end - first].sum() / (end - first))
         enough = (_END_NATS + math.log(end - onset)) / strength
         shortfall = 0.0
         for frame, value in enumerate((values[end - first :] - 0.45 * strength).tolist(), end + 1):
@@ -183,7 +184,7 @@ class Criteria:
         if template == _SCORE:
             return _Series(template, sigmas, 5 * self._score_wander)
         weights = (sigmas + 1e-9) * self._present
-        weights *= self._following[1][:, template] / np.linalg.norm(weights)
+        weights *= self._following[1][:, template] / math.sqrt(weights @ weights)
         return _Series(template, weights, float(weights @ self._weakest[:, template]))
 
     def _values(self, evidence: Evidence, series: _Series, first: int, end: int) -> Floats:

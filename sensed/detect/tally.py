@@ -11,6 +11,7 @@ from sensed.detect.evidence import (
     LEAK_OFFSET_HZ,
     LEAK_POWER,
     LEVEL_WANDER,
+    NOTE_VALUES,
     OVERLOAD,
     SPREAD,
     Evidence,
@@ -20,7 +21,11 @@ from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FRAME_SAMPLES, Floats
 
 _CELL_HZ = CHANNEL_RATE_HZ / CELLS
 _EDGES_HZ = (np.arange(CELLS + 1) - CELLS / 2) * _CELL_HZ - CHANNEL_RATE_HZ / FRAME_SAMPLES / 2
-_SPAN_WIDTHS = np.arange(CELLS + 1) - np.arange(CELLS + 1)[:, None]
+_CENTRES_HZ = _EDGES_HZ[:-1] + _CELL_HZ / 2
+_SPAN_WIDTHS = np.arange(1.0, CELLS + 1)
+_SPAN_ENDS = np.arange(1, CELLS + 1)[:, None] + np.arange(CELLS)
+"""[width, first cell]. Some lie past the channel's end."""
+_NO_TOTALS = np.r_[0, np.full(2 * CELLS, -np.inf)]
 _HEARD_SIGMAS = 4.0
 _BEFORE_FRAMES = 24
 _PLAIN_POWER = 0.6
@@ -33,32 +38,33 @@ _LEAKING_SHARE = 0.6
 class _Seen:
     frames: int = 0
     cells: Floats = field(default_factory=lambda: np.zeros(CELLS))
-    notes: Floats | float = 0.0
+    notes: Floats = field(default_factory=lambda: np.zeros(NOTE_VALUES))
     leaking_frames: int = 0
     strongest_leak: tuple[float, float] = (0.0, 0.0)
     """Its power and offset."""
 
     def mean(self, value: int) -> float:
-        return float(np.asarray(self.notes)[value]) / self.frames
+        return float(self.notes[value]) / self.frames
 
     def signal(self) -> tuple[float, Floats]:
         """The sigmas of the likeliest span of cells, and the excess of the cells with signal."""
         excess = self.cells / self.frames
         variance = CELLS / FRAME_SAMPLES / self.frames + 0.01**2
         common = (self.mean(SPREAD) - 1) / FRAME_SAMPLES / self.frames + self.mean(LEVEL_WANDER) ** 2
-        total, widths = np.concatenate([[0], np.cumsum(excess)]), np.maximum(_SPAN_WIDTHS, 1)
-        sigmas = (total - total[:, None]) / np.sqrt(widths * variance + widths**2 * min(common, variance / 8))
-        sigmas[_SPAN_WIDTHS < 1] = -np.inf
-        first, end = np.unravel_index(sigmas.argmax(), sigmas.shape)
-        holds = excess > 4 * variance**0.5 + 2 * variance
-        holds[first:end] = True
-        return float(sigmas[first, end]), np.where(holds, excess, 0)
+        totals = _NO_TOTALS.copy()
+        excess.cumsum(out=totals[1 : CELLS + 1])
+        sums = totals.take(_SPAN_ENDS) - totals[:CELLS]
+        sigmas = sums.max(1) / np.sqrt(_SPAN_WIDTHS * (variance + _SPAN_WIDTHS * min(common, variance / 8)))
+        best = sigmas.argmax()
+        first, holds = sums[best].argmax(), excess > 4 * variance**0.5 + 2 * variance
+        holds[first : first + best + 1] = True
+        return float(sigmas[best]), excess * holds
 
     def power(self, signal: Floats) -> float:
         """Over the floor: the whole channel's excess where that is certain, or else that of the signal's cells."""
-        whole = float(self.cells.mean()) / self.frames
+        whole = float(self.cells.sum()) / CELLS / self.frames
         certain = whole > 10 * math.hypot((FRAME_SAMPLES * self.frames) ** -0.5, self.mean(LEVEL_WANDER))
-        return max(whole if certain else float(signal.mean()), 1e-3)
+        return max(whole if certain else float(signal.sum()) / CELLS, 1e-3)
 
 
 class Tally:
@@ -115,20 +121,27 @@ class Tally:
     def _count(self, end: int) -> None:
         cells, notes = self._evidence.cells(self.counted, end), self._evidence.notes(self.counted, end)
         self.counted = end
-        for column, frames in enumerate(np.count_nonzero(notes[..., SPREAD], axis=0).tolist()):
-            if frames:
-                seen, leak = self._seen.setdefault(self._evidence.ids[column], _Seen()), notes[:, column, LEAK_POWER]
-                seen.frames += frames
-                seen.cells += cells[:, column].sum(0, dtype=float)
-                seen.notes += notes[:, column].sum(0, dtype=float)
-                seen.leaking_frames += int(np.count_nonzero(leak))
-                strongest = float(leak.max()), float(notes[leak.argmax(), column, LEAK_OFFSET_HZ])
-                seen.strongest_leak = max(seen.strongest_leak, strongest)
+        if not len(cells):
+            return
+        counts, leaking = (notes[..., [SPREAD, LEAK_POWER]] != 0).sum(0).T.tolist()
+        cell_sums, note_sums = cells.sum(0, dtype=float), notes.sum(0, dtype=float)
+        for column, receiver in enumerate(self._evidence.ids):
+            if counts[column]:
+                seen = self._seen.get(receiver) or self._seen.setdefault(receiver, _Seen())
+                seen.frames += counts[column]
+                seen.cells += cell_sums[column]
+                seen.notes += note_sums[column]
+            if leaking[column]:
+                seen.leaking_frames += leaking[column]
+                strongest = notes[notes[:, column, LEAK_POWER].argmax(), column].tolist()
+                seen.strongest_leak = max(seen.strongest_leak, (strongest[LEAK_POWER], strongest[LEAK_OFFSET_HZ]))
 
     def _leakage_from_hz(self, receiver: str) -> int | None:
         seen = self._seen[receiver]
+        if seen.leaking_frames < _LEAKING_SHARE * seen.frames:
+            return None
         power, offset_hz = seen.cells.mean() / seen.frames, seen.strongest_leak[1]
-        if seen.mean(LEAK_POWER) < power or seen.leaking_frames < _LEAKING_SHARE * seen.frames:
+        if seen.mean(LEAK_POWER) < power:
             return None
         # An image or a far skirt is steady, and starts with its source. Clipping and near skirts come and go.
         steady = not seen.mean(OVERLOAD) and abs(offset_hz) > 1.25 * CHANNEL_RATE_HZ
@@ -141,7 +154,8 @@ class Tally:
 def _offset_and_bandwidth_hz(signal: Floats) -> tuple[float, float]:
     """The centre of the power, and the width of a flat spectrum whose middle 90% is as wide as this one's."""
     weights = np.maximum(signal, 0) + 1e-12
-    share = np.concatenate([[0], np.cumsum(weights)]) / weights.sum()
-    low_hz, high_hz = np.interp([0.05, 0.95], share, _EDGES_HZ)
-    centre_hz = np.average(_EDGES_HZ[:-1] + _CELL_HZ / 2, weights=weights)
-    return float(round(centre_hz, -2)), float(round(min((high_hz - low_hz) / 0.9, CHANNEL_RATE_HZ), -2))
+    totals = np.zeros(CELLS + 1)
+    total = weights.cumsum(out=totals[1:])[-1]
+    low_hz, high_hz = np.interp([0.05 * total, 0.95 * total], totals, _EDGES_HZ).tolist()
+    centre_hz = float(_CENTRES_HZ @ weights / total)
+    return round(centre_hz, -2), float(round(min((high_hz - low_hz) / 0.9, CHANNEL_RATE_HZ), -2))

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sensed.stream import FRAME_SAMPLES, FrameRun, Notes, Samples
+from sensed.stream import FrameRun, Notes, Samples
 
 CODE_TYPES: dict[int, np.dtype[Any]] = {8: np.dtype("i1"), 16: np.dtype("<i2")}
 MAX_PEAK = 1e6
@@ -56,7 +57,7 @@ class Batch:
 
     @property
     def n_frames(self) -> int:
-        return sum(len(run.peaks) for run in self.runs)
+        return sum([len(run.peaks) for run in self.runs])
 
     def only(self, channels_hz: Sequence[int]) -> Self:
         kept = tuple(hz for hz in self.channels_hz if hz in channels_hz)
@@ -77,21 +78,20 @@ class Batch:
 def pack(runs: Sequence[FrameRun], bits: int) -> list[PackedRun]:
     """Quantise `runs`: short ones in one pass, and long ones singly, which keeps the temporary arrays small."""
     runs = [run for run in runs if len(run.frames)]
+    ends = list(accumulate([len(run.frames) for run in runs]))
     if not runs:
         return []
-    if len(runs) > 1 and sum(len(run.frames) for run in runs) > 512:
+    if len(runs) > 1 and ends[-1] > 512:
         return [packed for run in runs for packed in pack([run], bits)]
-    values = np.concatenate([run.frames for run in runs]).view(np.float32).reshape(-1, 2 * FRAME_SAMPLES)
+    values = np.concatenate([run.frames for run in runs]).view(np.float32)
     peaks = np.maximum(np.abs(values).max(axis=1), np.float32(1e-20))
     values *= (_top_code(bits) / peaks)[:, None]
     codes = np.rint(values, out=values).astype(CODE_TYPES[bits])
     np.minimum(peaks, MAX_PEAK, out=peaks)
-    packed, start = [], 0
-    for run in runs:
-        part = slice(start, start + len(run.frames))
-        packed.append(PackedRun(run.channel_hz, run.first_frame, codes[part], peaks[part], run.notes))
-        start = part.stop
-    return packed
+    return [
+        PackedRun(run.channel_hz, run.first_frame, codes[start:end], peaks[start:end], run.notes)
+        for run, start, end in zip(runs, [0, *ends], ends, strict=False)
+    ]
 
 
 def _top_code(bits: int) -> int:

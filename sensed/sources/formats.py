@@ -1,6 +1,7 @@
 """Interleaved I and Q, to and from complex64 with full scale at ±1."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,24 +17,24 @@ class SampleFormat:
     bits: int
     big_endian: bool = False
 
-    @property
+    @cached_property
     def sample_bytes(self) -> int:
         return self.bits // 4
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         return f"{'>' if self.big_endian else '<'}{self.kind}{self.bits // 8}"
 
-    @property
+    @cached_property
     def datatype(self) -> str:
         """Its name in SigMF."""
         return f"c{self.kind}{self.bits}" + ("" if self.bits == 8 else "_be" if self.big_endian else "_le")
 
-    @property
+    @cached_property
     def code_step(self) -> float | None:
         return None if self.kind == "f" else 2.0 ** (1 - self.bits)
 
-    @property
+    @cached_property
     def zero_code(self) -> float:
         return (2.0**self.bits - 1) / 2 if self.kind == "u" else 0.0
 

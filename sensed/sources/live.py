@@ -54,7 +54,9 @@ class LiveSource:
         self.reopens = 0
         self._reopen = reopen
         self._sample_bytes = sample_format(info.format).sample_bytes
-        self._changed = threading.Condition()  # guards all that follows
+        self._lock = threading.Lock()  # guards all that follows
+        self._arrived, self._waiting = threading.Condition(self._lock), False
+        self._most_queued = min(MAX_QUEUED_S * info.rate_hz, MAX_QUEUED_BYTES / self._sample_bytes)
         self._clock = SampleClock(info.rate_hz)
         self._queue: deque[Buffer] = deque()
         self._queued_samples = self._n_deliveries = self._told_lost = 0
@@ -77,18 +79,18 @@ class LiveSource:
     @property
     def lost_samples(self) -> dict[str, int]:
         """By cause: `silent` never came, `overrun` came but not in time, `away` fell while the radio was gone."""
-        with self._changed:
+        with self._lock:
             return dict(self._clock.lost_samples)
 
     def take_notices(self) -> list[Notice]:
-        with self._changed:
+        with self._lock:
             notices = list(self._notices)
             self._notices.clear()
         return notices
 
     def reached(self, sample: int) -> bool:
         """Whether `blocks` can go that far without waiting. A reader that polls `alarm` can sleep until it can."""
-        with self._changed:
+        with self._lock:
             if self._ringing:
                 self.alarm.recv(1)
             reached = self._has(sample)
@@ -98,8 +100,11 @@ class LiveSource:
     def blocks(self) -> Iterator[Block]:
         next_sample = 0
         while not self._closing.is_set():
-            with self._changed:
-                self._changed.wait_for(lambda: self._queue or self._ended, IDLE_S)
+            with self._lock:
+                if not self._queue:
+                    self._waiting = True
+                    self._arrived.wait_for(lambda: self._queue or self._ended, IDLE_S)
+                    self._waiting = False
                 if self._ended and not self._queue:
                     return
                 first_sample = self._queue[0].first_sample if self._queue else next_sample
@@ -111,7 +116,7 @@ class LiveSource:
     def close(self) -> None:
         self._closing.set()
         self._supervisor.join(2.0)  # a wedged driver must not hold up the exit
-        with self._changed:
+        with self._lock:
             self._due_sample = None
             self.alarm.close()
             self._ring.close()
@@ -140,7 +145,7 @@ class LiveSource:
         return self._clock.time_s(sample) + offset_s if self._n_deliveries else None
 
     def _deliver(self, feed: Feed, data: bytes, arrival_s: float) -> None:
-        with self._changed:
+        with self._lock:
             if feed is not self._feed:
                 return
             data = self._part_sample + data  # a read from a socket or a pipe can end between I and Q
@@ -156,13 +161,15 @@ class LiveSource:
                 self._notify("radio_back", "samples are coming again")
 
     def _enqueue(self, buffers: list[Buffer]) -> None:
-        self._queue.extend(buffers)
-        self._queued_samples += sum(buffer.n_samples for buffer in buffers)
-        while self._queued_samples > min(MAX_QUEUED_S * self.info.rate_hz, MAX_QUEUED_BYTES / self._sample_bytes):
+        for buffer in buffers:
+            self._queue.append(buffer)
+            self._queued_samples += buffer.n_samples
+        while self._queued_samples > self._most_queued:
             n_samples = self._queue.popleft().n_samples
             self._queued_samples -= n_samples
             self._clock.lost_samples["overrun"] += n_samples
-        self._changed.notify_all()
+        if self._waiting:
+            self._arrived.notify()
         if self._due_sample is not None and self._has(self._due_sample):
             self._due_sample, self._ringing = None, True
             self._ring.send(b"!")
@@ -172,7 +179,7 @@ class LiveSource:
         try:
             while feed is not None:
                 reason = self._watch(feed)
-                with self._changed:
+                with self._lock:
                     self._feed, self._part_sample = None, b""
                     self._enqueue(self._clock.restart())
                     if self._reopen is None or self._closing.is_set():
@@ -181,12 +188,12 @@ class LiveSource:
                         self._away = True
                         self._notify("radio_lost", f"{reason}; the channels read unknown until the radio is back")
                 feed = self._open_again(self._reopen)
-                with self._changed:
+                with self._lock:
                     self._feed = feed
         finally:
-            with self._changed:
+            with self._lock:
                 self._ended = True
-                self._changed.notify_all()
+                self._enqueue([])  # wakes the reader
 
     def _watch(self, feed: Feed) -> str:
         """Run a feed until it ends, stalls or is closed, and say why it is over."""
@@ -203,7 +210,7 @@ class LiveSource:
         # Silence is counted in ticks, so that time for which the whole process was frozen is not held against it.
         seen, silent_ticks = self._n_deliveries, 0
         while thread.is_alive() and not self._closing.wait(IDLE_S):
-            with self._changed:
+            with self._lock:
                 seen, silent_ticks = self._n_deliveries, silent_ticks + 1 if self._n_deliveries == seen else 0
                 self._report_losses()
             if silent_ticks * IDLE_S >= feed.stall_s:
@@ -224,7 +231,7 @@ class LiveSource:
             except InputError as error:
                 if str(error) != told:
                     told = str(error)
-                    with self._changed:
+                    with self._lock:
                         self._notify("radio_absent", f"the radio is not back yet: {told}")
         return None
 
