@@ -4,6 +4,9 @@ Each command is a module here with a `Settings` model and `main(settings)`, whic
 modules import their heavy parts inside `main`, so that help and the checking of settings stay quick.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -29,3 +32,14 @@ COMMANDS = {
 
 def load_command(name: str) -> ModuleType:
     return import_module(f"{__name__}.{name}")
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Around imports. What they make stays for good, and searching it for garbage takes a tenth of the start-up."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

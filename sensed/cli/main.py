@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from sensed import __version__
-from sensed.cli import COMMANDS, load_command
+from sensed.cli import COMMANDS, load_command, loading
 from sensed.errors import InputError, RunError
 
 _BAD_PATH = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
@@ -25,10 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format=f"sensed {name}: %(message)s")
     logging.getLogger("sensed").setLevel(logging.INFO)
 
-    from sensed.cli.options import read_settings
-
     try:
-        status: int | None = load_command(name).main(read_settings(name, arguments[1:], os.environ))
+        with loading():
+            from sensed.cli.options import read_settings
+
+            settings = read_settings(name, arguments[1:], os.environ)
+        status: int | None = load_command(name).main(settings)
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:

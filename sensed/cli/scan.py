@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from sensed.cli import loading
 from sensed.settings import ParallelOptions, Positional, ScanOptions, UserPath
 
 
@@ -20,13 +21,14 @@ class Settings(ParallelOptions, ScanOptions):
 
 
 def main(settings: Settings) -> int:
-    from functools import partial
+    with loading():
+        from functools import partial
 
-    from sensed import scanning
-    from sensed.detect.voting import with_fusion
-    from sensed.errors import InputError
-    from sensed.outputs.batch import Failure, Job, progress_bar, run_job, run_job_whole
-    from sensed.parallel import ordered_map
+        from sensed import scanning
+        from sensed.detect.voting import with_fusion
+        from sensed.errors import InputError
+        from sensed.outputs.batch import Failure, Job, progress_bar, run_job, run_job_whole
+        from sensed.parallel import ordered_map
 
     scanning.cached_detector.cache_clear()
     detector = scanning.cached_detector(settings.detector)  # a bad model or rule is no file's fault
