@@ -106,14 +106,14 @@ class Channeliser:
             self._pieces.append((first_sample - lead, np.full(lead, iq[0])))  # holding a value keeps DC from clicking
         self._pieces.append((first_sample, iq))
 
-    def take(self, multiple: int = 1) -> list[Slice]:
-        """As many whole blocks as the samples so far allow, rounded down to a `multiple`."""
+    def take(self, whole_groups: bool = False) -> list[Slice]:
+        """As many whole blocks as the samples so far allow, or only the groups of them that are quickest to cut."""
         if not self._pieces:
             return []
         first_sample, last = self._pieces[-1]
         latest_start = ((first_sample + len(last) - self._n_in + 1) * self._out_steps - 1) // self._in_steps
         blocks = (latest_start + _MARGIN_SAMPLES - self._next_frame * FRAME_SAMPLES) // BLOCK_SAMPLES + 1
-        return self._drain(BLOCK_FRAMES * (blocks - blocks % multiple))
+        return self._drain(BLOCK_FRAMES * (blocks - blocks % _GROUP * whole_groups))
 
     def flush(self) -> list[Slice]:
         if not self._pieces:

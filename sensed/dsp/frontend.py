@@ -19,8 +19,6 @@ from sensed.stream import FRAME_S, HALF_CHANNEL_HZ, FrameRun, Samples, join_note
 from sensed.units import format_hz
 
 _HOLD_BLOCKS = 768 // BLOCK_FRAMES
-_PATIENT_RATE_HZ = 5e6
-"""Above it, the samples that wait would fall out of the processor's cache."""
 
 
 class Frontend:
@@ -68,7 +66,8 @@ class Frontend:
         self._normaliser = Normaliser(
             models, self._channeliser.offsets_hz, self._channeliser.band_centres_hz, rate_hz, code_step, self._advice
         )
-        self._least_blocks = self._normaliser.pass_blocks if patient and rate_hz <= _PATIENT_RATE_HZ else 1
+        self._patient = patient
+        self._waiting: list[Slice] = []
         self._next_sample = 0
         self._held: list[list[Slice]] | None = [[]]
         """Until the noise is known: the slices of each unbroken segment."""
@@ -97,7 +96,8 @@ class Frontend:
         """Every frame before this one has been returned, or never will be."""
         if self._held and self._held[0]:
             return self._held[0][0].first_frame
-        for waiting in (self._normaliser.waiting_frame, self._channeliser.waiting_frame):
+        cut = self._waiting[0].first_frame if self._waiting else None
+        for waiting in (self._normaliser.waiting_frame, cut, self._channeliser.waiting_frame):
             if waiting is not None:
                 return waiting
         return int(self._screen.done_samples / self._rate_hz / FRAME_S)
@@ -127,10 +127,13 @@ class Frontend:
                 runs += self._end_segment()
             self._channeliser.put(iq, first_sample)
             self._next_sample = first_sample + len(iq)
-        return runs + self._accept(self._channeliser.take(self._least_blocks))
+        self._waiting += self._channeliser.take(whole_groups=self._patient)
+        spare = len(self._waiting) % self._normaliser.pass_blocks if self._patient else 0
+        slices, self._waiting = self._waiting[: len(self._waiting) - spare], self._waiting[len(self._waiting) - spare :]
+        return runs + self._accept(slices)
 
     def _end_segment(self) -> list[FrameRun]:
-        runs = self._accept(self._channeliser.flush())
+        runs, self._waiting = self._accept(self._waiting + self._channeliser.flush()), []
         if self._held is None:
             return runs + self._normaliser.end_segment()
         if sum(piece.frames.shape[1] for piece in self._held[-1]) < FEWEST_FRAMES:

@@ -57,6 +57,18 @@ def test_white_noise_stays_white(rate_hz):
     assert low < power.min() < power.max() < high
 
 
+@pytest.mark.parametrize("rate_hz", RATES_HZ)
+def test_a_block_comes_out_whole_and_within_three_frames_of_its_end(rate_hz):
+    iq = gaussian_noise(np.random.default_rng(3), (round(0.025 * rate_hz),))
+    channeliser, frames = Channeliser(rate_hz, [0], 12.5e3), []
+    for end in range(1, len(iq) + 1):
+        channeliser.put(iq[end - 1 : end], end - 1)
+        for piece in channeliser.take():
+            assert 8 < end / rate_hz / 1.28e-3 - piece.first_frame < 11
+            frames.append(piece.frames)
+    np.testing.assert_allclose(np.ravel(frames), channelise(iq, rate_hz, [0])[0][0, :4096], atol=1e-5)
+
+
 def test_a_rate_under_one_channel_is_refused():
     with pytest.raises(InputError, match="200k or more"):
         Channeliser(48e3, [0], 12.5e3)

@@ -30,8 +30,8 @@ def test_frames_do_not_depend_on_chunking(seed):
     dead, lost = (rng.uniform([0.1, 1.3], [1.2, 1.5]) * rate_hz).astype(int)
     iq[dead : dead + 9000] = np.nan
 
-    def run(cuts):
-        frontend, runs, done = Frontend(rate_hz, 0, channels_hz), [], 0
+    def run(cuts, patient=False):
+        frontend, runs, done = Frontend(rate_hz, 0, channels_hz, patient=patient), [], 0
         for first, end in pairwise(sorted([0, *cuts, lost, lost + 7001, len(iq)])):
             if not lost <= first < lost + 7001:
                 runs += (new := frontend.process(iq[first:end].copy(), first))
@@ -40,12 +40,20 @@ def test_frames_do_not_depend_on_chunking(seed):
         return by_frame(runs + frontend.flush())
 
     whole = run([])
-    ragged = run([*rng.integers(len(iq), size=300).tolist(), *range(5000, 5700), 0])
-    assert whole.keys() == ragged.keys()
     assert 1100 < len(whole) / len(channels_hz) < 1250
-    for key, (frame, note) in whole.items():
-        np.testing.assert_allclose(ragged[key][0], frame, rtol=1e-4, atol=1e-3)
-        assert ragged[key][1] == pytest.approx(note, rel=1e-4)
+    cuts = [*rng.integers(len(iq), size=300).tolist(), *range(5000, 5700), 0]
+    for ragged in (run(cuts), run(cuts, patient=True)):
+        assert whole.keys() == ragged.keys()
+        frames, notes = ([np.array([one[key][n] for key in whole]) for one in (ragged, whole)] for n in (0, 1))
+        np.testing.assert_allclose(*frames, rtol=1e-4, atol=1e-3)
+        np.testing.assert_allclose(*notes, rtol=1e-4, atol=1e-12)
+
+
+def test_the_floor_is_followed_between_frequent_gaps():
+    iq = samples(Scene(9, 250e3, floor_db=lambda t: -0.04 * t, seed=9))
+    frontend = Frontend(250e3, 0, [0])
+    runs = [run for at in range(0, len(iq), 25_000) for run in frontend.process(iq[at : at + 24_000], at)]
+    assert runs[-1].notes["floor_dbfs"][-1] - runs[0].notes["floor_dbfs"][0] == pytest.approx(-0.26, abs=0.08)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 3e4])

@@ -47,6 +47,17 @@ def test_only_short_flat_bursts_are_tamed(length, tonal, kept):
     assert np.mean(np.abs(frames) ** 2) == pytest.approx(before if kept else 1, rel=0.05)
 
 
+def test_dc_is_taken_from_the_channels_that_hold_it_in_any_order():
+    offsets_hz = np.array([100e3, 500e3, -50e3])
+    frames = noise(3, 50, 256) + 5 * np.exp(-2j * np.pi * offsets_hz[:, None, None] / 200e3 * np.arange(256)).astype(
+        "c8"
+    )
+    remover = DcRemover(offsets_hz)
+    remover.settle(frames)
+    remover.process(frames)
+    assert np.mean(np.abs(frames) ** 2, (1, 2)) == pytest.approx([1, 26, 1], rel=0.03)
+
+
 def test_an_impulse_is_not_taken_for_dc():
     frames = noise(50, 256) + np.complex64(5j)
     frames[:, 100] += 300
