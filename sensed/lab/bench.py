@@ -208,7 +208,7 @@ class Bench:
                 os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
             with LiveFeeders(centre.address, loops, PLAN_HZ[:n_channels]):
                 centre.until(lambda: centre.records)
-                time.sleep(1)
+                time.sleep(SETTLE_S)
                 before, cpu_s = centre.metrics(), centre.cpu_s()
                 time.sleep(self._seconds)
                 cpu_s, after = centre.cpu_s() - cpu_s, centre.metrics()

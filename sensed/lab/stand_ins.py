@@ -20,6 +20,8 @@ from sensed.stream import CHANNEL_RATE_HZ, FRAME_S
 
 LOOP_FRAMES = 1536
 MESSAGE_FRAMES = 8
+HELD_S = 1.0
+"""A receiver's first second comes all at once, and the centre's memory peaks then."""
 DONGLE_BUFFER_BYTES = 32_768
 
 
@@ -71,7 +73,7 @@ class LiveFeeders:
             while not all(link.joined for link in links) and not self._stop.wait(0.005):
                 for link in links:
                     link.service()
-            origin_s = time.monotonic()
+            origin_s = time.monotonic() - HELD_S
             for first in count(0, MESSAGE_FRAMES):
                 if self._stop.wait(origin_s + (first + MESSAGE_FRAMES) * FRAME_S - time.monotonic()):
                     return
