@@ -77,12 +77,17 @@ class Evidence:
             gone = [n for n, old in enumerate(self.ids) if old not in receivers and not self._notes[:, n].any()]
             if gone:
                 self.ids[gone[0]] = receiver
-                continue
-            self.ids.append(receiver)
-            self._band_sums, self._cells, self._notes = (
-                np.pad(values, ((0, 0), (0, 1), (0, 0))) for values in (self._band_sums, self._cells, self._notes)
-            )
+            else:
+                self.ids.append(receiver)
+        if len(self.ids) > self._cells.shape[1]:
+            self._band_sums, self._cells, self._notes = map(self._widened, (self._band_sums, self._cells, self._notes))
         return [self.ids.index(receiver) for receiver in receivers]
+
+    def _widened(self, values: Floats) -> Floats:
+        """With a column for each id. Rows that are not in use yet stay untouched, and so take no memory."""
+        wider, used = np.zeros((len(values), len(self.ids), values.shape[2]), values.dtype), self.end - self._base + 1
+        wider[:used, : values.shape[1]] = values[:used]
+        return wider
 
     def band_sums(self, frames: Indices | slice) -> Floats:
         """[frame, column, band]: the excess added up to the start of each frame."""
