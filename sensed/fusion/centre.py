@@ -34,6 +34,8 @@ TURN_S = 0.002
 LONG_STEP_S = 0.15
 """A centre that is behind sizes its batches to take less than this, so that it keeps answering its receivers."""
 MIN_STEP_FRAMES = 16
+MAX_STEP_ROWS = 2048
+"""Frames of all receivers and channels in one batch. More would gain no speed, and they take 4 kB each."""
 STATUS_S = 0.05
 TIDY_S = 0.25
 STALL_S = 0.5
@@ -116,7 +118,9 @@ class Centre:
             if work_s > LONG_STEP_S:
                 self._step_frames = max(self._step_frames // 2, MIN_STEP_FRAMES)
             elif work_s < LONG_STEP_S / 3 and self._aligner.behind:
-                self._step_frames = min(self._step_frames * 2, STEP_FRAMES)
+                n_lanes = sum(len(grid.lanes) for grid in self._aligner.grids.values())
+                most = max(MAX_STEP_ROWS // max(n_lanes, 1), MIN_STEP_FRAMES)
+                self._step_frames = min(self._step_frames * 2, STEP_FRAMES, most)
         self._finish()
 
     def _step(self, extra: Callable[[], list[Record]] = list) -> None:
