@@ -6,12 +6,12 @@ from pydantic import Field
 
 from sensed.settings import Options, Positional
 
-Part = Literal["score", "fusion", "su", "wire", "scan", "start", "scaling"]
+Part = Literal["score", "fusion", "su", "site", "wire", "scan", "start", "scaling"]
 
 
 class Settings(Options):
     parts: Annotated[list[Part], Positional] = []
-    """Any of score, fusion, su, wire, scan, start and scaling. Default: all, which takes about two minutes."""
+    """Any of score, fusion, su, site, wire, scan, start and scaling. Default: all, which takes about three minutes."""
     detector: str = "bcam"
     """A detector's name, or the path of a model."""
     window: float = Field(8, ge=0.5, le=600)

@@ -98,6 +98,11 @@ class Channeliser:
         """The first frame that has yet to come out of the samples taken so far, unless they were flushed."""
         return self._next_frame if self._pieces else None
 
+    def needed_sample(self, blocks: int) -> int | None:
+        """How far unbroken samples must reach for that many more blocks."""
+        last_frame = self._next_frame + (blocks - 1) * BLOCK_FRAMES
+        return self._window_start(last_frame)[0] + self._n_in if self._pieces else None
+
     def put(self, iq: Samples, first_sample: int) -> None:
         """Take one or more samples. They are kept without a copy until used, so the caller must not change them."""
         if not self._pieces:

@@ -102,10 +102,11 @@ class Frontend:
                 return waiting
         return int(self._screen.done_samples / self._rate_hz / FRAME_S)
 
-    @property
-    def room_blocks(self) -> int:
-        """How many blocks of eight frames can be taken in one pass, before the noise models next learn."""
-        return self._normaliser.room_blocks
+    def due_sample(self, blocks: int) -> int | None:
+        """How far the input must reach to fill a pass of that many blocks, unless it is dead or has yet to begin."""
+        # A pass that is cut short now keeps the next ones from being split where the noise is learnt.
+        needed = self._channeliser.needed_sample(self._normaliser.room_blocks % blocks or blocks)
+        return None if needed is None else self._screen.needed_sample(needed)
 
     def reset_floor(self) -> None:
         """Take what is on the air in the next half second for the noise."""

@@ -20,6 +20,10 @@ class Screen:
         self.dead_samples = 0
         self.ends_dead = False
 
+    def needed_sample(self, sample: int) -> int:
+        """How far the input must reach before all samples up to that one are judged."""
+        return sample + -sample % self._cell
+
     def process(self, iq: Samples, first_sample: int) -> list[tuple[int, Samples]]:
         """Return the live stretches, each with the index of its first sample. The caller must not change `iq`."""
         stretches = self.flush() if first_sample != self.done_samples + len(self._held) else []

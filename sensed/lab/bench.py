@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -53,6 +54,21 @@ class Row:
         return None if self.at_least is None else bool(self.value >= self.at_least)
 
 
+@dataclass(frozen=True)
+class _SiteLoad:
+    receiver_load: float
+    receiver_mb: float
+    centre_load: float
+    centre_mb: float
+    latencies_s: list[float]
+
+    def latency_row(self, name: str, at_most: float | None = None) -> Row:
+        median_ms, worst_ms = 1e3 * np.percentile(self.latencies_s or [1e3], [50, 99])
+        return Row(
+            name, worst_ms, "ms", at_most, baseline=f"median {median_ms:.0f} ms, of {len(self.latencies_s)} packets"
+        )
+
+
 class Bench:
     """Each public method is one part, and yields its rows."""
 
@@ -76,7 +92,7 @@ class Bench:
     def fusion(self) -> Iterator[Row]:
         with self._centre() as centre:
             time.sleep(0.5)
-            yield Row("fusion, no receivers", 100 * _load(centre, self._seconds / 2), "% of a core", at_most=2)
+            yield Row("fusion, no receivers", 100 * _loads([centre], self._seconds / 2)[0], "% of a core", at_most=2)
         one, _, dropped = self._fusion_load(1, 4, busy=True)
         yield Row(
             "fusion, 1 channel × 4, busy", 100 * one, "% of a core", at_most=50, baseline=f"{dropped:.0f} dropped"
@@ -98,16 +114,21 @@ class Bench:
         from scipy.signal import resample_poly
 
         Scene(CAPTURE_S, RATE_HZ).write(quiet := self._folder / "quiet.cu8")
-        yield Row("su, 2.4 MS/s to 8 channels, quiet", 100 * self._su_load(quiet)[0], "% of a core", at_most=12)
-        load, memory_mb, latencies_s = self._su_load(self._capture)
+        load = self._site_load([quiet]).receiver_load
+        yield Row("su, 2.4 MS/s to 8 channels, quiet", 100 * load, "% of a core", at_most=12)
+        busy = self._site_load([self._capture(0)])
         iq = signals.gaussian_noise(self._rng, (RATE_HZ // 4,))
         mixed_s = 4 * _cpu_s(lambda: resample_poly(iq * np.exp(0.1j * np.arange(len(iq))), 1, 12), 0.2)
         baseline = f"mixing and resample_poly: {800 * mixed_s:.0f}%"
-        yield Row("su, 2.4 MS/s to 8 channels, busy", 100 * load, "% of a core", at_most=12, baseline=baseline)
-        yield Row("  peak memory", memory_mb, "MB", at_most=150)
-        median_ms, worst_ms = 1e3 * np.percentile(latencies_s or [1e3], [50, 99])
-        baseline = f"median {median_ms:.0f} ms, of {len(latencies_s)} packets"
-        yield Row("first sample to `state`, 99th percentile", worst_ms, "ms", at_most=50, baseline=baseline)
+        yield Row("su, 2.4 MS/s to 8 channels, busy", 100 * busy.receiver_load, "% of a core", 12, baseline=baseline)
+        yield Row("  peak memory", busy.receiver_mb, "MB", at_most=150)
+        yield busy.latency_row("first sample to `state`, 99th percentile", at_most=50)
+
+    def site(self) -> Iterator[Row]:
+        site = self._site_load([self._capture(receiver) for receiver in range(4)])
+        yield Row("4 su and their centre, 8 channels: the centre", 100 * site.centre_load, "% of a core", at_most=100)
+        yield Row("  its peak memory", site.centre_mb, "MB", at_most=250)
+        yield site.latency_row("  first sample to `state`, 99th percentile")
 
     def wire(self) -> Iterator[Row]:
         source = Scene(3.0, CHANNEL_RATE_HZ).source()
@@ -168,18 +189,18 @@ class Bench:
     def _loops(self) -> dict[bool, list[PackedRun]]:
         return {busy: [recorded_loop(receiver, busy) for receiver in range(4)] for busy in (False, True)}
 
-    @cached_property
-    def _capture(self) -> Path:
+    def _capture(self, receiver: int) -> Path:
         """Strong 10 ms packets that visit the plan's channels in turn."""
         packets = [
             Packet((n + 0.5) * PACKET_EVERY_S, 0.01, 20, "lora7", PLAN_HZ[3 * n % 8] - CENTER_HZ, band_limited=True)
             for n in range(round(CAPTURE_S / PACKET_EVERY_S))
         ]
-        Scene(CAPTURE_S, RATE_HZ, packets).write(path := self._folder / "capture.cu8")
+        if not (path := self._folder / f"capture{receiver}.cu8").exists():
+            Scene(CAPTURE_S, RATE_HZ, packets).write(path, receiver)
         return path
 
     def _repeated(self, laps: float) -> Path:
-        data, path = self._capture.read_bytes(), self._folder / f"laps{round(100 * laps)}_867.8M_2400k.cu8"
+        data, path = self._capture(0).read_bytes(), self._folder / f"laps{round(100 * laps)}_867.8M_2400k.cu8"
         with path.open("wb") as file:
             file.writelines([data] * int(laps) + [data[: round(laps % 1 * len(data) / 2) * 2]])
         return path
@@ -217,25 +238,26 @@ class Bench:
             signal_s = max(used, 1) * FRAME_S / n_channels / n_receivers
             return cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total")
 
-    def _su_load(self, capture: Path) -> tuple[float, float, list[float]]:
-        """Share of a core, peak memory, and how long after each packet began the receiver heard that it had."""
-        radio = RadioServer(capture.read_bytes(), RATE_HZ)
+    def _site_load(self, captures: list[Path]) -> _SiteLoad:
+        """A centre, and a receiver on each capture. Latency is until the first receiver hears that a packet began."""
         tuning = "--plan", "EU868", "--rate", RATE_HZ, "--center", CENTER_HZ, "--state-dir", self._folder
-        with (
-            self._centre() as centre,
-            Daemon("su", "--rtl-tcp", radio.address, "--connect", centre.address, *tuning) as su,
-        ):
-            su.until(lambda: su.of_type("state"))
-            time.sleep(SETTLE_S)
+        began_s, receivers = time.monotonic(), []
+        with self._centre() as centre, ExitStack() as running:
+            for capture in captures:
+                link = "--rtl-tcp", RadioServer(capture.read_bytes(), RATE_HZ, began_s).address, "--connect"
+                receivers.append(running.enter_context(Daemon("su", *link, centre.address, *tuning)))
+            su = receivers[0]
+            su.until(lambda: all(one.of_type("state") for one in receivers))
+            time.sleep(SETTLE_S * len(captures) ** 0.5)  # each held second has to be caught up with
             first = len(su.records)
-            load, memory_mb = _load(su, 2 * self._seconds), su.memory_mb(peak=True)
-        latencies_s, began_s = [], radio.began_s + unix_offset_s()
+            loads = _loads([su, centre], 2 * self._seconds)
+            site = _SiteLoad(loads[0], su.memory_mb(peak=True), loads[1], centre.memory_mb(peak=True), [])
         for record, received_s in list(zip(su.records, su.received_s, strict=True))[first:]:
             if record.get("state") == "occupied":
                 # Its start_s says which packet it is. The time counts from when that packet truly began.
-                number = round((record["start_s"] - began_s) / PACKET_EVERY_S - 0.5)
-                latencies_s.append(received_s - radio.began_s - (number + 0.5) * PACKET_EVERY_S)
-        return load, memory_mb, latencies_s
+                number = round((record["start_s"] - unix_offset_s() - began_s) / PACKET_EVERY_S - 0.5)
+                site.latencies_s.append(received_s - began_s - (number + 0.5) * PACKET_EVERY_S)
+        return site
 
     def _decide(self, loops: list[PackedRun], n_channels: int) -> None:
         aligner, decider = Aligner(), Decider(self._detector)
@@ -286,10 +308,11 @@ def _wall_s(work: Callable[[], object]) -> float:
     return min(timeit.repeat(work, number=10, repeat=3))
 
 
-def _load(daemon: Daemon, for_s: float) -> float:
-    began_s, cpu_s = time.monotonic(), daemon.cpu_s()
+def _loads(daemons: Sequence[Daemon], for_s: float) -> list[float]:
+    """Each one's share of a core."""
+    began_s, before_s = time.monotonic(), np.array([daemon.cpu_s() for daemon in daemons])
     time.sleep(for_s)
-    return (daemon.cpu_s() - cpu_s) / (time.monotonic() - began_s)
+    return list((np.array([daemon.cpu_s() for daemon in daemons]) - before_s) / (time.monotonic() - began_s))
 
 
 def _command_s(*command: object) -> tuple[float, float]:

@@ -85,11 +85,10 @@ class LiveFeeders:
 class RadioServer:
     """An rtl_tcp server that loops cu8 samples in real time. Like a dongle, it sends a buffer only once it is full."""
 
-    def __init__(self, samples: bytes, rate_hz: float) -> None:
-        self._server = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, samples: bytes, rate_hz: float, began_s: float) -> None:
+        """The loop has been on the air since `began_s`, on the monotonic clock."""
+        self._server, self._began_s = socket.create_server(("127.0.0.1", 0)), began_s
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
-        self.began_s = 0.0
-        """When its sample 0 was on the air, on the monotonic clock."""
         threading.Thread(target=self._serve, args=(samples, rate_hz), daemon=True).start()
 
     def _serve(self, samples: bytes, rate_hz: float) -> None:
@@ -97,7 +96,6 @@ class RadioServer:
         with self._server, self._server.accept()[0] as client, contextlib.suppress(OSError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             client.sendall(struct.pack(">4sII", b"RTL0", 5, 29))  # an R820T
-            self.began_s = time.monotonic()
-            for sent in count(0, DONGLE_BUFFER_BYTES):
-                time.sleep(max(self.began_s + (sent + DONGLE_BUFFER_BYTES) / 2 / rate_hz - time.monotonic(), 0))
+            for sent in count(2 * int((time.monotonic() - self._began_s) * rate_hz), DONGLE_BUFFER_BYTES):
+                time.sleep(max(self._began_s + (sent + DONGLE_BUFFER_BYTES) / 2 / rate_hz - time.monotonic(), 0))
                 client.sendall(ring[sent % len(samples) :][:DONGLE_BUFFER_BYTES])

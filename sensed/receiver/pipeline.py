@@ -15,8 +15,6 @@ from sensed.sources.base import Block, SourceInfo
 from sensed.stream import FRAME_S, FrameRun
 
 _MANY_CHANNELS = 4
-_LEAD_FRAMES = 3
-"""The whitening filter and the channeliser's margin look this far past the last frame that they finish."""
 
 
 class Pipeline:
@@ -75,9 +73,9 @@ class Pipeline:
 
     def due_sample(self) -> int:
         """How far a real-time stream should get before the next `process`."""
-        # With many channels, two blocks at a time cost less, for 10 ms of latency, unless the noise is learnt between.
-        blocks = 2 - self._frontend.room_blocks % 2 if self._frontend and len(self.channels_hz) >= _MANY_CHANNELS else 1
-        return math.ceil((self._until_frame + blocks * BLOCK_FRAMES + _LEAD_FRAMES) * FRAME_S * self._info.rate_hz)
+        blocks = 2 if len(self.channels_hz) >= _MANY_CHANNELS else 1  # cheaper, for 10 ms of latency
+        due = self._frontend.due_sample(blocks) if self._frontend else None
+        return due or self._end_sample + math.ceil(blocks * BLOCK_FRAMES * FRAME_S * self._info.rate_hz)
 
     def take_notices(self) -> list[Notice]:
         notices, self._notices = self._notices + (self._frontend.take_notices() if self._frontend else []), []

@@ -49,6 +49,20 @@ def test_frames_do_not_depend_on_chunking(seed):
         np.testing.assert_allclose(*notes, rtol=1e-4, atol=1e-12)
 
 
+@pytest.mark.parametrize("rate_hz", [250e3, 1.024e6, 1_234_567])
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_frames_come_with_the_sample_that_is_due_and_no_sooner(rate_hz, blocks):
+    iq = samples(Scene(1.6, rate_hz, seed=10))
+    frontend, at, counts = Frontend(rate_hz, 0, [0]), round(1.1 * rate_hz), []
+    frontend.process(iq[:at], 0)
+    while (due := frontend.due_sample(blocks)) < len(iq):
+        early, last = frontend.process(iq[at : due - 1], at), frontend.process(iq[due - 1 : due], due - 1)
+        counts.append([sum(len(run.frames) for run in runs) for runs in (early, last)])
+        at = due
+    assert counts[1:] == [[8 * (blocks - 1), 8]] * (len(counts) - 1)
+    assert len(counts) > 40 / blocks
+
+
 def test_the_floor_is_followed_between_frequent_gaps():
     iq = samples(Scene(9, 250e3, floor_db=lambda t: -0.04 * t, seed=9))
     frontend = Frontend(250e3, 0, [0])
