@@ -11,6 +11,10 @@ HALF_CHANNEL_HZ = CHANNEL_RATE_HZ // 2
 FRAME_SAMPLES = 256
 FRAME_S = FRAME_SAMPLES / CHANNEL_RATE_HZ
 MAX_RECEIVERS = 16
+STEP_FRAMES = 8
+"""Events are decided this often."""
+FIRST_STEP_FRAMES = STEP_FRAMES - 1
+"""A receiver's first block is one frame short. Steps that end where its blocks do need not wait for the next."""
 
 Samples = NDArray[np.complex64]
 Floats = NDArray[np.floating]

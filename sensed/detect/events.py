@@ -13,13 +13,11 @@ from sensed.detect.evidence import (
     SPREAD,
     Evidence,
 )
-from sensed.detect.sequential import HANG_FRAMES, STEP_FRAMES, Criteria
+from sensed.detect.sequential import HANG_FRAMES, Criteria
 from sensed.detect.tally import Tally
 from sensed.records import ChannelStatus, Event, Occupancy, Record, State
-from sensed.stream import FRAME_S, AlignedRun, Floats
+from sensed.stream import FIRST_STEP_FRAMES, FRAME_S, STEP_FRAMES, AlignedRun, Floats
 
-_FIRST_STEP_FRAMES = STEP_FRAMES - 1
-"""A receiver's first block is one frame short. Steps that end where its blocks do need not wait for the next."""
 _MOST_SKIPPED = 24
 _DESCRIBE_FRAMES = 256
 _WANDER = [LEVEL_WANDER, BAND_WANDER, SPREAD]
@@ -35,7 +33,7 @@ class EventFinder:
         self._channel_hz, self._false_events_per_hour = channel_hz, false_events_per_hour
         self._evidence = Evidence()
         self._decided = self._earliest = self._end = 0
-        self._next_step = _FIRST_STEP_FRAMES
+        self._next_step = FIRST_STEP_FRAMES
         self._tally: Tally | None = None
         self._so_far: Event | None = None
         self._criteria: tuple[bytes, Criteria] | None = None
@@ -99,7 +97,7 @@ class EventFinder:
         if self._tally:
             self._close(self._tally)
         self._earliest = self._decided
-        self._next_step = self._decided + _FIRST_STEP_FRAMES
+        self._next_step = self._decided + FIRST_STEP_FRAMES
 
     def _skip_idle_steps(self) -> bool:
         """Pass over the coming steps that change nothing, all at once. Returns whether that was all that were tried."""

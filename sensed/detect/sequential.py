@@ -24,9 +24,8 @@ from sensed.dsp.bands import (
     Tests,
     Wander,
 )
-from sensed.stream import FRAME_S, Flags, Floats
+from sensed.stream import FRAME_S, STEP_FRAMES, Flags, Floats
 
-STEP_FRAMES = 8
 HANG_FRAMES = 10
 """A shorter pause belongs to the transmission: on-off keying has them. Packets 20 ms apart leave fourteen frames."""
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_QUEUED_FRAMES = 1 << 17
 """For one receiver: 140 MB, or the first 2.6 s of 64 channels."""
-STEP_FRAMES = 256
+BATCH_FRAMES = 256
 KEEP_EMPTY_GRID_S = 600.0
 _ALL = 2 * MAX_FRAME_INDEX
 
@@ -93,9 +93,9 @@ class Aligner:
         """Whether a receiver that can wait should send more."""
         if member.queued > self._max_queued_frames / 2:
             return False
-        return self.holding or any(lane.unread < 2 * STEP_FRAMES for lane in member.lanes.values())
+        return self.holding or any(lane.unread < 2 * BATCH_FRAMES for lane in member.lanes.values())
 
-    def take(self, now_s: float, max_frames: int = STEP_FRAMES) -> list[Aligned]:
+    def take(self, now_s: float, max_frames: int = BATCH_FRAMES) -> list[Aligned]:
         """What is ready to be decided, up to `max_frames` a channel."""
         if self.holding:
             return []

@@ -13,7 +13,7 @@ from sensed.detect.decider import Decider
 from sensed.detect.registry import load_detector
 from sensed.detect.site import load_sites
 from sensed.errors import InputError
-from sensed.fusion.aligner import STEP_FRAMES, Aligner, decide_aligned
+from sensed.fusion.aligner import BATCH_FRAMES, Aligner, decide_aligned
 from sensed.fusion.cores import on_cores, usable_cores
 from sensed.fusion.grid import Aligned
 from sensed.fusion.http import HttpServer
@@ -28,13 +28,13 @@ from sensed.service import Requests
 from sensed.state import sole_centre, state_for_writing
 from sensed.stream import AlignedRun
 
-STEP_S = 0.008
+STEP_S = 0.004
 """The shortest time between two batches. Shorter would cost more in overhead than it gains in latency."""
 TURN_S = 0.002
 LONG_STEP_S = 0.15
 """A centre that is behind sizes its batches to take less than this, so that it keeps answering its receivers."""
-MIN_STEP_FRAMES = 16
-MAX_STEP_ROWS = 2048
+MIN_BATCH_FRAMES = 16
+MAX_BATCH_ROWS = 2048
 """Frames of all receivers and channels in one batch. More would gain no speed, and they take 4 kB each."""
 STATUS_S = 0.05
 TIDY_S = 0.25
@@ -61,7 +61,7 @@ class Centre:
         self._feeds: list[Feed] = []
         self._runs: list[AlignedRun] = []
         self._decided_s = self._status_s = self._tidied_s = -math.inf
-        self._turned_s, self._step_frames = time.monotonic(), 4 * MIN_STEP_FRAMES
+        self._turned_s, self._batch_frames = time.monotonic(), 4 * MIN_BATCH_FRAMES
         with ExitStack() as undo:
             self._listener = Listener(context, options.bind, self._state_dir, options.curve)
             undo.callback(self._listener.close)
@@ -116,11 +116,11 @@ class Centre:
             self._step()
             work_s = time.monotonic() - read_s
             if work_s > LONG_STEP_S:
-                self._step_frames = max(self._step_frames // 2, MIN_STEP_FRAMES)
+                self._batch_frames = max(self._batch_frames // 2, MIN_BATCH_FRAMES)
             elif work_s < LONG_STEP_S / 3 and self._aligner.behind:
                 n_lanes = sum(len(grid.lanes) for grid in self._aligner.grids.values())
-                most = max(MAX_STEP_ROWS // max(n_lanes, 1), MIN_STEP_FRAMES)
-                self._step_frames = min(self._step_frames * 2, STEP_FRAMES, most)
+                most = max(MAX_BATCH_ROWS // max(n_lanes, 1), MIN_BATCH_FRAMES)
+                self._batch_frames = min(self._batch_frames * 2, BATCH_FRAMES, most)
         self._finish()
 
     def _step(self, extra: Callable[[], list[Record]] = list) -> None:
@@ -128,7 +128,7 @@ class Centre:
             self._tidied_s = self._turned_s
             self._reload()
             self._roster.tidy()
-        aligned = self._dated(self._aligner.take(self._roster.now_s(), self._step_frames))
+        aligned = self._dated(self._aligner.take(self._roster.now_s(), self._batch_frames))
         records: list[Record] = [*self._roster.take_notices(), *decide_aligned(self._decider, aligned), *extra()]
         runs = [item for item in aligned if isinstance(item, AlignedRun)]
         self._runs += runs if self._wants_runs else []

@@ -8,7 +8,16 @@ import numpy as np
 
 from sensed.fusion.lanes import Lane
 from sensed.link.packing import PackedRun
-from sensed.stream import FRAME_S, FRAME_SAMPLES, MAX_RECEIVERS, NOTE, NOTE_BYTES, AlignedRun
+from sensed.stream import (
+    FIRST_STEP_FRAMES,
+    FRAME_S,
+    FRAME_SAMPLES,
+    MAX_RECEIVERS,
+    NOTE,
+    NOTE_BYTES,
+    STEP_FRAMES,
+    AlignedRun,
+)
 
 HYSTERESIS_FRAMES = 0.2
 """How far past the midpoint a clock must drift before its frames move one place."""
@@ -53,6 +62,8 @@ class Grid:
         self._origin_s = 0.0
         self._next: int | None = None
         self._running = False
+        self._unbroken = 0
+        """Frames given out since the last gap."""
         self._ready_s: float | None = None
         self._allowed_backlog = math.inf
 
@@ -73,6 +84,9 @@ class Grid:
         start = min((lane.waiting[0][0].first_frame + _shift(lane) for lane in fed if lane.waiting), default=horizon)
         start = self._skip_overrun(fed, leaders, max(self._next, min(start, horizon)), horizon)
         out += self._gap(start)
+        if any(_head(lane) > horizon for lane in leaders):
+            # More is on its way, and events are decided in steps: a batch that ends within one only delays the next.
+            horizon -= (self._unbroken + horizon - start - FIRST_STEP_FRAMES) % STEP_FRAMES
         stop = min(horizon, start + max_frames)
         if stop > start:
             out += self._assemble(fed, start, stop)
@@ -96,7 +110,7 @@ class Grid:
         return out
 
     def end(self) -> list[Aligned]:
-        running, self._running = self._running, False
+        running, self._running, self._unbroken = self._running, False, 0
         return [ChannelEnd(self.channel_hz)] if running else []
 
     def _waits_for_settling(self, leaders: list[Lane], now_s: float) -> bool:
@@ -214,6 +228,7 @@ class Grid:
         ]
 
     def _run(self, start: int, stop: int, present: list[tuple[Lane, list[PackedRun]]]) -> AlignedRun:
+        self._unbroken = self._unbroken + stop - start if present else 0
         frames = np.empty((stop - start, len(present), FRAME_SAMPLES), np.complex64)
         notes = np.empty((stop - start, len(present)), NOTE_BYTES)
         for column, (lane, runs) in enumerate(present):

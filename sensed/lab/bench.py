@@ -62,10 +62,10 @@ class _SiteLoad:
     centre_mb: float
     latencies_s: list[float]
 
-    def latency_row(self, name: str, at_most: float | None = None) -> Row:
+    def latency_row(self, name: str) -> Row:
         median_ms, worst_ms = 1e3 * np.percentile(self.latencies_s or [1e3], [50, 99])
         return Row(
-            name, worst_ms, "ms", at_most, baseline=f"median {median_ms:.0f} ms, of {len(self.latencies_s)} packets"
+            name, worst_ms, "ms", at_most=50, baseline=f"median {median_ms:.0f} ms, of {len(self.latencies_s)} packets"
         )
 
 
@@ -122,7 +122,7 @@ class Bench:
         baseline = f"mixing and resample_poly: {800 * mixed_s:.0f}%"
         yield Row("su, 2.4 MS/s to 8 channels, busy", 100 * busy.receiver_load, "% of a core", 12, baseline=baseline)
         yield Row("  peak memory", busy.receiver_mb, "MB", at_most=150)
-        yield busy.latency_row("first sample to `state`, 99th percentile", at_most=50)
+        yield busy.latency_row("first sample to `state`, 99th percentile")
 
     def site(self) -> Iterator[Row]:
         site = self._site_load([self._capture(receiver) for receiver in range(4)])

@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -103,6 +104,17 @@ def test_a_dead_receiver_is_waited_for_only_as_long_as_its_lag_needs(lag_s, long
     a, b = Sender("a", stop_s=40), Sender("b", stop_s=37, lag_s=lag_s)
     played = play([a, b], until_s=41)
     assert max(played.delays_s(after_s=30)) < longest_s
+    assert (played.members["a"].used, played.members["b"].used) == (a.sent, b.sent)
+
+
+@pytest.mark.parametrize("lost", [range(0), range(1600, 1624)])
+def test_while_a_receiver_is_awaited_batches_end_where_events_are_decided(lost):
+    a, b = Sender("a", lost=lost), Sender("b", start_s=3 * FRAME_S, lag_s=0.03, lost=lost)
+    played, since_gap, places = play([a, b], tick_s=0.002), 0, set()
+    for (now_s, run), (next_s, _) in pairwise(played.out):
+        since_gap = since_gap + len(run.frames) if getattr(run, "receivers", ()) else 0
+        places |= {since_gap % 8} if since_gap and 1.5 < now_s < min(next_s, 5.9) and abs(now_s - 2.1) > 0.1 else set()
+    assert places == {7}
     assert (played.members["a"].used, played.members["b"].used) == (a.sent, b.sent)
 
 
