@@ -10,8 +10,9 @@ from sensed.dsp.advice import Advice
 from sensed.dsp.bands import BAND_HZ
 from sensed.dsp.blanker import Blanker
 from sensed.dsp.channeliser import BLOCK_FRAMES, Channeliser, Slice
+from sensed.dsp.learning import NoiseStatus
 from sensed.dsp.noise import NoiseModel
-from sensed.dsp.normaliser import FEWEST_FRAMES, NoiseStatus, Normaliser
+from sensed.dsp.normaliser import FEWEST_FRAMES, Normaliser
 from sensed.dsp.screen import Screen
 from sensed.errors import InputError
 from sensed.records import Notice
@@ -119,7 +120,7 @@ class Frontend:
 
     def status(self) -> dict[int, NoiseStatus]:
         """By channel, as of the last second; empty until the noise is known."""
-        return self._normaliser.status
+        return self._normaliser.learner.status
 
     def _take(self, stretches: list[tuple[int, Samples]]) -> list[FrameRun]:
         runs = []

@@ -4,7 +4,7 @@ import numpy as np
 
 from sensed.dsp.bands import BAND_HZ, BANDS
 from sensed.dsp.capture import CaptureView
-from sensed.stream import HALF_CHANNEL_HZ, Floats
+from sensed.stream import HALF_CHANNEL_HZ, Flags, Floats
 
 # The most that a signal can put into another channel, as shares of its own power.
 _SKIRT_AT_NEXT_CHANNEL, _IMAGE, _CLIPPED = 10**-1.5, 10**-2.5, 10**-0.8
@@ -53,8 +53,8 @@ class Leakage:
         self._image_offsets_hz = np.rint(-2 * offsets_hz)
         self._image_shares = _IMAGE * (np.abs(offsets_hz) > HALF_CHANNEL_HZ / 2)
 
-        self._accounted_for = watched | (np.abs(band_centres_hz) < BAND_HZ)
-        """[band] in a channel, at DC, or near a signal that has been reported."""
+        self._accounted_for: Flags = np.asarray(watched)
+        """[band] in a channel, or near a signal that has been reported."""
         self.unwatched_hz: list[float] = []
         """Offsets of strong signals that no channel covers, each once, for the caller to take."""
 
@@ -73,7 +73,8 @@ class Leakage:
         if not np.count_nonzero(any_rival):
             return None
         for block, peak in enumerate(excess.argmax(1).tolist()):
-            if any_rival[block, 0] and not self._accounted_for[peak]:
+            at_dc = abs(self._centres_hz[peak]) < BAND_HZ
+            if any_rival[block, 0] and not (at_dc or self._accounted_for[peak]):
                 self._note_unwatched(excess[block], peak)
 
         at = rivals.argmax(2) + self._rows

@@ -10,7 +10,7 @@ from sensed.detect.detector import Detector
 from sensed.detect.site import Site, SiteChannel
 from sensed.detect.thresholds import FEWEST_EXCEEDING, HIGHEST_PF, MEASURED_PF, Thresholds, order_statistic
 from sensed.dsp.frontend import Frontend
-from sensed.dsp.normaliser import NoiseStatus
+from sensed.dsp.learning import NoiseStatus
 from sensed.errors import InputError, RunError
 from sensed.records import Frame, State
 from sensed.sources.base import Source

@@ -57,11 +57,13 @@ def test_a_burst_across_two_channels_is_counted_once(kind, snr_db):
     assert counted(plan_outcome(packets, noise_codes=3, seed=4)) == [300_000, 300_000, 500_000]
 
 
-def test_a_strong_signal_outside_the_channels_gets_a_notice_with_its_flag():
-    outcome = plan_outcome([Packet(0.5, 0.1, 25, "lora7", 900e3, band_limited=True)], CHANNELS_HZ[:2], seed=5)
+@pytest.mark.parametrize(("offset_hz", "flag"), [(900e3, "--channel=0.9M"), (0, "--channel=0M")])
+def test_a_strong_signal_outside_the_channels_gets_one_notice_with_its_flag(offset_hz, flag):
+    packets = [Packet(start_s, 0.1, 25, "lora7", offset_hz, band_limited=True) for start_s in (0.5, 0.8)]
+    outcome = plan_outcome(packets, CHANNELS_HZ[:2], seed=5)
     assert outcome.events == []
     (notice,) = outcome.notices("outside_signal")
-    assert "--channel=0.9M" in notice.message
+    assert flag in notice.message
 
 
 def test_a_packet_in_the_mirror_channel_that_starts_later_is_no_image():
