@@ -43,8 +43,8 @@ class Decider:
             raise InputError("--false-events-per-hour must be from {:g} to {:g}".format(*_FALSE_EVENTS_PER_HOUR))
         self._detector, self._pf, self._frames = detector, pf, frames
         self._false_events_per_hour = false_events_per_hour
-        self._curve = cache(detector.thresholds.curve)
-        self._median = cache(lambda receivers: float(np.interp(0, *detector.thresholds.curve(receivers)[::-1])))
+        self._curve = curve = cache(detector.thresholds.curve)
+        self._median = cache(lambda receivers: float(np.interp(0, *curve(receivers)[::-1])))
         self._threshold = cache(lambda receivers: detector.threshold(pf, receivers))
         self._threshold(1)  # refuses a Pf that has no threshold
         self.sites = sites or {}

@@ -126,11 +126,12 @@ class Tally:
         counts, leaking = (notes[..., [SPREAD, LEAK_POWER]] != 0).sum(0).T.tolist()
         cell_sums, note_sums = cells.sum(0, dtype=float), notes.sum(0, dtype=float)
         for column, receiver in enumerate(self._evidence.ids):
-            if counts[column]:
-                seen = self._seen.get(receiver) or self._seen.setdefault(receiver, _Seen())
-                seen.frames += counts[column]
-                seen.cells += cell_sums[column]
-                seen.notes += note_sums[column]
+            if not counts[column]:
+                continue
+            seen = self._seen.setdefault(receiver, _Seen())
+            seen.frames += counts[column]
+            seen.cells += cell_sums[column]
+            seen.notes += note_sums[column]
             if leaking[column]:
                 seen.leaking_frames += leaking[column]
                 strongest = notes[notes[:, column, LEAK_POWER].argmax(), column].tolist()

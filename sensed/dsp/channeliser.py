@@ -2,11 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 
 from sensed.dsp.blanker import Blanker
@@ -77,8 +79,7 @@ class Channeliser:
         )
         # At the usual rates, the mixers' phases at the windows' starts go round a short cycle.
         self._cycle = self._n_in // math.gcd(self._n_in, *self._shifts.tolist())
-        self._filters: dict[tuple[int, int], Samples] = {}
-        self._delays: dict[int, Samples] = {}
+        self._filter = _filters(self._response, self._bins, self._shifts, self._n_in, self._out_steps)
 
         fade = np.hanning(2 * round(_TAPER_SAMPLES * self._ratio)).astype(np.complex64)
         self._fade_in, self._fade_out = np.split(fade, 2)
@@ -98,10 +99,9 @@ class Channeliser:
         """The first frame that has yet to come out of the samples taken so far, unless they were flushed."""
         return self._next_frame if self._pieces else None
 
-    def needed_sample(self, blocks: int) -> int | None:
-        """How far unbroken samples must reach for that many more blocks."""
-        last_frame = self._next_frame + (blocks - 1) * BLOCK_FRAMES
-        return self._window_start(last_frame)[0] + self._n_in if self._pieces else None
+    def needed_sample(self, blocks: int) -> int:
+        """How far the samples must reach for that many more blocks, if they go on from the `waiting_frame`."""
+        return self._window_start(self._next_frame + (blocks - 1) * BLOCK_FRAMES)[0] + self._n_in
 
     def put(self, iq: Samples, first_sample: int) -> None:
         """Take one or more samples. They are kept without a copy until used, so the caller must not change them."""
@@ -115,9 +115,9 @@ class Channeliser:
         """As many whole blocks as the samples so far allow, or only the groups of them that are quickest to cut."""
         if not self._pieces:
             return []
-        first_sample, last = self._pieces[-1]
-        latest_start = ((first_sample + len(last) - self._n_in + 1) * self._out_steps - 1) // self._in_steps
-        blocks = (latest_start + _MARGIN_SAMPLES - self._next_frame * FRAME_SAMPLES) // BLOCK_SAMPLES + 1
+        (first_sample, last), blocks = self._pieces[-1], 0
+        while self.needed_sample(blocks + 1) <= first_sample + len(last):
+            blocks += 1
         return self._drain(BLOCK_FRAMES * (blocks - blocks % _GROUP * whole_groups))
 
     def flush(self) -> list[Slice]:
@@ -185,22 +185,26 @@ class Channeliser:
         clipped = np.count_nonzero(np.abs(values) >= _FULL_SCALE[0]) if _FULL_SCALE[0] <= peak <= _FULL_SCALE[1] else 0
         return bool(clipped > 0.002 * len(values)), self._blanker.process(window, peak) if self._blanker else 0.0
 
-    def _filter(self, start: int, late: int) -> Samples:
-        """For a window that begins at sample `start`, which is `late` / `_out_steps` of a sample early.
+
+def _filters(
+    response: Floats, bins: NDArray[np.integer], shifts: NDArray[np.integer], n_in: int, steps: int
+) -> Callable[[int, int], Samples]:
+    """Caches on a channeliser's own methods would keep it and its samples until the next garbage collection."""
+
+    @lru_cache(maxsize=_CACHED_DELAYS)
+    def delay(late: int) -> Samples:
+        return np.asarray(np.exp(2j * np.pi * (bins * (late / steps / n_in))), np.complex64)
+
+    @lru_cache(maxsize=_CACHED_FILTERS // max(len(shifts), 8))
+    def filter_at(start: int, late: int) -> Samples:
+        """For a window that begins at sample `start`, which is `late` / `steps` of a sample early.
 
         The mixer's phase at that sample keeps each channel continuous from block to block.
         """
-        if (known := self._filters.get((start, late))) is not None:
-            return known
-        if len(self._filters) >= _CACHED_FILTERS // max(len(self._shifts), 8):
-            self._filters.clear()
-        if late not in self._delays:
-            if len(self._delays) >= _CACHED_DELAYS:
-                self._delays.clear()
-            turns = self._bins * (late / self._out_steps / self._n_in)
-            self._delays[late] = np.exp(2j * np.pi * turns).astype(np.complex64)
-        mixer = np.exp(-2j * np.pi / self._n_in * (self._shifts * start % self._n_in)).astype(np.complex64)
-        return self._filters.setdefault((start, late), self._response * self._delays[late] * mixer[:, None])
+        mixer = np.exp(-2j * np.pi / n_in * (shifts * start % n_in)).astype(np.complex64)
+        return np.asarray(response * delay(late) * mixer[:, None])
+
+    return filter_at
 
 
 def _output_size(ratio: Fraction) -> int:

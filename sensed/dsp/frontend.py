@@ -105,9 +105,11 @@ class Frontend:
 
     def due_sample(self, blocks: int) -> int | None:
         """How far the input must reach to fill a pass of that many blocks, unless it is dead or has yet to begin."""
+        if self._channeliser.waiting_frame is None:
+            return None
         # A pass that is cut short now keeps the next ones from being split where the noise is learnt.
         needed = self._channeliser.needed_sample(self._normaliser.room_blocks % blocks or blocks)
-        return None if needed is None else self._screen.needed_sample(needed)
+        return self._screen.needed_sample(needed)
 
     def reset_floor(self) -> None:
         """Take what is on the air in the next half second for the noise."""

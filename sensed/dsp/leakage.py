@@ -47,6 +47,7 @@ class Leakage:
         shared = watched & (distance_hz < 2.5 * HALF_CHANNEL_HZ)
         skirt_shares = np.where(shared, _TIE**-side, _SKIRT_AT_NEXT_CHANNEL * falloff)
 
+        # Stacked, so that one look-up gets them all.
         self._indices = np.array([*edge_bands, *way]).reshape(6, -1)
         self._values = np.array([*(edge_bands + 1 - edges), skirt_shares, np.rint(to_zone_hz)]).reshape(6, -1)
         self._rows = np.arange(len(offsets_hz)) * len(band_centres_hz)
@@ -80,7 +81,8 @@ class Leakage:
         at = rivals.argmax(2) + self._rows
         indices, values = self._indices.take(at, axis=1), self._values.take(at, axis=1)
         indices += np.arange(0, excess.size, excess.shape[1])[:, None]  # now into the flattened [block, band]
-        below = excess.cumsum(1).take(indices[:4]) - values[:4] * excess.take(indices[:4])
+        edges, ways, edge_rests, (skirt_shares, to_zone_hz) = indices[:4], indices[4:], values[:4], values[4:]
+        below = excess.cumsum(1).take(edges) - edge_rests * excess.take(edges)
         rival, mirrored = below[1::2] - below[::2]
         rival = np.maximum(rival, 0) * rivalled
 
@@ -90,12 +92,12 @@ class Leakage:
         np.add(excess[:, 1:], excess[:, :-1], out=sums[:, 1:])
         sums[:, 0] = excess[:, 0]
         sums[:, :-1] += excess[:, 1:]
-        trough = np.minimum.reduceat(threes, indices[4:].reshape(2, -1).T.ravel())[::2].reshape(at.shape)
-        direct = np.minimum(rival * values[4], BANDS * np.maximum(trough, 0) + _UNSEEN_SKIRT * floors)
+        trough = np.minimum.reduceat(threes, ways.reshape(2, -1).T.ravel())[::2].reshape(at.shape)
+        direct = np.minimum(rival * skirt_shares, BANDS * np.maximum(trough, 0) + _UNSEEN_SKIRT * floors)
         if any(overloads):
             direct = np.maximum(direct, rival * (_CLIPPED * np.array(overloads))[:, None])
         image = mirrored * self._image_shares
-        offsets_hz = np.where(image > direct, self._image_offsets_hz, values[5])
+        offsets_hz = np.where(image > direct, self._image_offsets_hz, to_zone_hz)
         return np.maximum(direct, image) / floors * any_rival, offsets_hz * any_rival
 
     def _note_unwatched(self, excess: Floats, peak: int) -> None:

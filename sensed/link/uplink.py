@@ -7,7 +7,7 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
@@ -235,10 +235,8 @@ class Uplink:
             self._clock_epoch = (self._clock_epoch + 1) % 2**16
         self._origin_s = origin_s
         assert self._ack
-        counts = header.sequence, header.frames_before, header.dropped_before
-        return wire.encode_samples(
-            wire.Header(*counts, origin_s, self._clock_epoch, header.last, self._ack.connection), body
-        )
+        header = replace(header, origin_s=origin_s, clock_epoch=self._clock_epoch, connection=self._ack.connection)
+        return wire.encode_samples(header, body)
 
     def _send(self, data: bytes) -> bool:
         try:
