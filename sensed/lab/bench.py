@@ -1,11 +1,13 @@
 """`sensed bench`: each figure of speed beside its baseline. Costs are CPU time, which other load disturbs least."""
 
+import math
 import os
 import resource
 import shutil
 import subprocess
 import time
 import timeit
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,7 +26,7 @@ from sensed.lab.processes import SENSED, CentreDaemon, Daemon, clean_environment
 from sensed.lab.scenes import Packet, Scene
 from sensed.lab.stand_ins import MESSAGE_FRAMES, LiveFeeders, RadioServer, looped_batch, recorded_loop
 from sensed.link.packing import PackedRun, pack
-from sensed.link.wire import Header, encode_body, encode_samples
+from sensed.link.wire import MAX_CHANNELS, Header, encode_body, encode_samples
 from sensed.receiver.pipeline import Pipeline
 from sensed.service import unix_offset_s
 from sensed.sources.plans import plan_channels
@@ -34,8 +36,8 @@ RATE_HZ, CENTER_HZ = 2_400_000, 867_800_000
 PLAN_HZ = plan_channels("EU868")
 CAPTURE_S, PACKET_EVERY_S = 2.0, 0.05
 SETTLE_S = 2.5
-SAFE_LOAD = 0.8
-"""The share of a core that sizing counts on."""
+CARRIED_WAIT_S = 0.02
+"""A centre carries its load if frames wait no longer than this on average."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,16 @@ class Row:
         if self.at_most is not None:
             return bool(self.value <= self.at_most)
         return None if self.at_least is None else bool(self.value >= self.at_least)
+
+
+@dataclass(frozen=True)
+class _CentreLoad:
+    share: float
+    """Of a core, that real time takes."""
+    peak_mb: float
+    dropped: float
+    wait_s: float
+    """The mean, from a frame's arrival to its decision."""
 
 
 @dataclass(frozen=True)
@@ -93,22 +105,24 @@ class Bench:
         with self._centre() as centre:
             time.sleep(0.5)
             yield Row("fusion, no receivers", 100 * _loads([centre], self._seconds / 2)[0], "% of a core", at_most=2)
-        one, _, dropped = self._fusion_load(1, 4, busy=True)
+        one = self._fusion_load(1, 4)
         yield Row(
-            "fusion, 1 channel × 4, busy", 100 * one, "% of a core", at_most=50, baseline=f"{dropped:.0f} dropped"
+            "fusion, 1 channel × 4, busy", 100 * one.share, "% of a core", 50, baseline=f"{one.dropped:.0f} dropped"
         )
-        quiet, _, dropped = self._fusion_load(8, 4, busy=False)
-        yield Row("fusion, 8 channels × 4, quiet", 100 * quiet, "% of a core", 100, baseline=f"{dropped:.0f} dropped")
-        busy, memory_mb, dropped = self._fusion_load(8, 4, busy=True)
+        quiet = self._fusion_load(8, 4, busy=False)
+        baseline = f"{quiet.dropped:.0f} dropped"
+        yield Row("fusion, 8 channels × 4, quiet", 100 * quiet.share, "% of a core", at_most=100, baseline=baseline)
+        busy = self._fusion_load(8, 4)
         baseline = f"pywt.cwt alone: {100 * 8 / FRAME_S * self._yardstick_s:.0f}%"
-        yield Row("fusion, 8 channels × 4, busy", 100 * busy, "% of a core", at_most=100, baseline=baseline)
-        yield Row("  frames dropped", dropped, "frames", at_most=0)
-        yield Row("  peak memory", memory_mb, "MB", at_most=250)
-        alone = self._fusion_load(8, 1, busy=True)[0]
-        yield Row("fusion, 8 channels × 1, busy", 100 * alone, "% of a core")
-        for name, load in (("1 receiver", alone), ("4 receivers", busy)):
-            basis = f"busy, at {SAFE_LOAD:.0%} of the core"
-            yield Row(f"one core here carries, with {name} each", int(8 * SAFE_LOAD / load), "channels", baseline=basis)
+        yield Row("fusion, 8 channels × 4, busy", 100 * busy.share, "% of a core", at_most=100, baseline=baseline)
+        yield Row("  frames dropped", busy.dropped, "frames", at_most=0)
+        yield Row("  peak memory", busy.peak_mb, "MB", at_most=250)
+        alone = self._fusion_load(8, 1)
+        yield Row("fusion, 8 channels × 1, busy", 100 * alone.share, "% of a core")
+        for name, n_receivers, load in (("1 receiver", 1, alone), ("4 receivers", 4, busy)):
+            carried = self._carried_channels(n_receivers, most=min(math.ceil(3 * 8 / load.share), MAX_CHANNELS))
+            basis = f"busy, decided in {1e3 * CARRIED_WAIT_S:.0f} ms; plan for {carried * 4 // 5}"
+            yield Row(f"one core here carries, with {name} each", carried, "channels", baseline=basis)
 
     def su(self) -> Iterator[Row]:
         from scipy.signal import resample_poly
@@ -221,22 +235,35 @@ class Bench:
     def _centre(self, *arguments: object) -> CentreDaemon:
         return CentreDaemon(self._folder, "--detector", self._detector_name, "--threads", 1, *arguments)
 
-    def _fusion_load(self, n_channels: int, n_receivers: int, busy: bool) -> tuple[float, float, float]:
-        """Share of a core that real time takes, peak memory, and frames dropped, with the centre held to one core."""
+    def _carried_channels(self, n_receivers: int, most: int) -> int:
+        """By trial: a centre with more to do takes larger batches, so its load says little about its room."""
+
+        def too_many(n_channels: int) -> bool:
+            load = self._fusion_load(n_channels, n_receivers, brief=True)
+            return load.dropped > 0 or load.wait_s > CARRIED_WAIT_S
+
+        return bisect_left(range(1, most + 1), True, key=too_many)
+
+    def _fusion_load(self, n_channels: int, n_receivers: int, busy: bool = True, brief: bool = False) -> _CentreLoad:
+        """With the centre held to one core. A `brief` run has no held second to catch up with."""
         loops = self._loops[busy][:n_receivers]
         with self._centre("--expect", n_receivers) as centre:
             for thread in Path(f"/proc/{centre.process.pid}/task").iterdir():
                 os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
-            with LiveFeeders(centre.address, loops, PLAN_HZ[:n_channels]):
+            with LiveFeeders(centre.address, loops, _channels_hz(n_channels), hold=not brief):
                 centre.until(lambda: centre.records)
-                time.sleep(SETTLE_S)
+                time.sleep(SETTLE_S / 2 if brief else SETTLE_S)
                 before, cpu_s = centre.metrics(), centre.cpu_s()
-                time.sleep(self._seconds)
+                time.sleep(self._seconds / 4 if brief else self._seconds)
                 cpu_s, after = centre.cpu_s() - cpu_s, centre.metrics()
+            used, waited_s, batches = (
+                after(name) - before(name)
+                for name in ("frames_used_total", "decision_latency_seconds_sum", "decision_latency_seconds_count")
+            )
             # By the frames decided, not by the clock: a centre that falls behind then reads over 100%.
-            used = after("frames_used_total") - before("frames_used_total")
             signal_s = max(used, 1) * FRAME_S / n_channels / n_receivers
-            return cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total")
+            wait_s = waited_s / batches if batches else math.inf
+            return _CentreLoad(cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total"), wait_s)
 
     def _site_load(self, captures: list[Path]) -> _SiteLoad:
         """A centre, and a receiver on each capture. Latency is until the first receiver hears that a packet began."""
@@ -262,7 +289,7 @@ class Bench:
     def _decide(self, loops: list[PackedRun], n_channels: int) -> None:
         aligner, decider = Aligner(), Decider(self._detector)
         members = [Member(f"r{n}", "lossless", 0.0) for n in range(len(loops))]
-        channels_hz = [PLAN_HZ[0] + n * CHANNEL_RATE_HZ for n in range(n_channels)]
+        channels_hz = _channels_hz(n_channels)
         for first in range(0, 32 * MESSAGE_FRAMES, MESSAGE_FRAMES):
             for member, loop in zip(members, loops, strict=True):
                 aligner.put(member, looped_batch(loop, channels_hz, first), 0.0, 0.0)
@@ -285,6 +312,10 @@ class Bench:
 
         (at_16, weaker), (at_8,) = found(16, snr_db, snr_db - 1), found(8, snr_db)
         return (at_16 - at_8) / max(at_16 - weaker, 1e-3)
+
+
+def _channels_hz(count: int) -> list[int]:
+    return [PLAN_HZ[0] + n * CHANNEL_RATE_HZ for n in range(count)]
 
 
 def _through_wire(frames: Samples, bits: int) -> Samples:

@@ -50,8 +50,8 @@ def looped_batch(loop: PackedRun, channels_hz: Sequence[int], first_frame: int) 
 class LiveFeeders:
     """Receivers that send prepared frames in real time, over the real link, from one thread."""
 
-    def __init__(self, address: str, loops: Sequence[PackedRun], channels_hz: Sequence[int]) -> None:
-        self._stop = threading.Event()
+    def __init__(self, address: str, loops: Sequence[PackedRun], channels_hz: Sequence[int], hold: bool = True) -> None:
+        self._held_s, self._stop = HELD_S if hold else 0.0, threading.Event()
         self._thread = threading.Thread(target=self._feed, args=(address, loops, channels_hz))
         self._thread.start()
 
@@ -73,7 +73,7 @@ class LiveFeeders:
             while not all(link.joined for link in links) and not self._stop.wait(0.005):
                 for link in links:
                     link.service()
-            origin_s = time.monotonic() - HELD_S
+            origin_s = time.monotonic() - self._held_s
             for first in count(0, MESSAGE_FRAMES):
                 if self._stop.wait(origin_s + (first + MESSAGE_FRAMES) * FRAME_S - time.monotonic()):
                     return
