@@ -34,7 +34,8 @@ def main(settings: Settings) -> None:
 
     if sys.platform != "linux":
         raise InputError("the benchmarks read /proc, so they need Linux")
-    logging.getLogger("sensed.link").setLevel(logging.ERROR)
+    for noisy in ("sensed.link", "sensed.scanning"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
     logging.getLogger(__name__).info(
         "%s, %d cores, Python %s; load %.1f before the start, and anything much over 0 disturbs the figures",
         *(platform.machine(), usable_cores(), platform.python_version(), os.getloadavg()[0]),

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sensed import scanning
 from sensed.detect.decider import Decider
 from sensed.detect.registry import load_detector
 from sensed.fusion.aligner import Aligner, decide_aligned
@@ -32,12 +33,12 @@ from sensed.service import unix_offset_s
 from sensed.sources.plans import plan_channels
 from sensed.stream import CHANNEL_RATE_HZ, FRAME_S, FRAME_SAMPLES, NOTE, FrameRun, Samples
 
-RATE_HZ, CENTER_HZ = 2_400_000, 867_800_000
+RATE_HZ, CENTER_HZ, SCANNED_HZ = 2_400_000, 867_800_000, 868_100_000
 PLAN_HZ = plan_channels("EU868")
 CAPTURE_S, PACKET_EVERY_S = 2.0, 0.05
 SETTLE_S = 2.5
 CARRIED_WAIT_S = 0.02
-"""A centre carries its load if frames wait no longer than this on average."""
+"""A centre carries its load if it decides most batches this soon. One of its latency histogram's edges."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class _CentreLoad:
     """Of a core, that real time takes."""
     peak_mb: float
     dropped: float
-    wait_s: float
-    """The mean, from a frame's arrival to its decision."""
+    prompt: bool
+    """See `CARRIED_WAIT_S`."""
 
 
 @dataclass(frozen=True)
@@ -161,18 +162,17 @@ class Bench:
 
     def scan(self) -> Iterator[Row]:
         short, long = (self._repeated(laps) for laps in (2, 20))
-        short_s, long_s = (_command_s(*self._scan_command(path))[1] for path in (short, long))
+        command_s = float(np.median([_command_s(*self._scan_command(long))[1] for _ in range(3)]))
         baseline = "rtl_433 is not installed"
         if shutil.which("rtl_433"):
             with_s, without_s = (_command_s("rtl_433", *more, "-r", long)[1] for more in ([], ["-R", "0"]))
             baseline = (
                 f"rtl_433 -r: {20 * CAPTURE_S / with_s:.0f}, or {20 * CAPTURE_S / without_s:.0f} without decoders"
             )
-        yield Row("scan, 1 channel of 2.4 MS/s", 20 * CAPTURE_S / long_s, "times real time", None, 20, baseline)
-        start_up_s = _command_s(*self._scan_command(self._repeated(0.01)))[1]
-        yield Row("  without its start-up", 20 * CAPTURE_S / (long_s - start_up_s), "times real time")
-        ratio = (long_s - start_up_s) / max(short_s - start_up_s, 1e-3)
-        yield Row("cost of 10 times the length", ratio, "times", at_most=12.5, baseline="scan, less its start-up")
+        yield Row("scan, 1 channel of 2.4 MS/s", 20 * CAPTURE_S / command_s, "times real time", None, 20, baseline)
+        short_s, long_s = (_cpu_s(partial(self._scan_here, path), self._seconds / 2) for path in (short, long))
+        yield Row("  without its start-up", 20 * CAPTURE_S / long_s, "times real time", baseline="by `sensed.scan`")
+        yield Row("cost of 10 times the length", long_s / short_s, "times", at_most=12.5, baseline="by `sensed.scan`")
 
     def start(self) -> Iterator[Row]:
         python_s = min(_command_s(SENSED[0], "-c", "pass")[0] for _ in range(3))
@@ -225,12 +225,15 @@ class Bench:
             "scan",
             path,
             "--channel",
-            "868.1M",
+            SCANNED_HZ,
             "--detector",
             self._detector_name,
             "--state-dir",
             self._folder,
         )
+
+    def _scan_here(self, path: Path) -> None:
+        list(scanning.scan(path, self._detector, channel=[SCANNED_HZ], state_dir=self._folder))
 
     def _centre(self, *arguments: object) -> CentreDaemon:
         return CentreDaemon(self._folder, "--detector", self._detector_name, "--threads", 1, *arguments)
@@ -240,7 +243,7 @@ class Bench:
 
         def too_many(n_channels: int) -> bool:
             load = self._fusion_load(n_channels, n_receivers, brief=True)
-            return load.dropped > 0 or load.wait_s > CARRIED_WAIT_S
+            return load.dropped > 0 or not load.prompt
 
         return bisect_left(range(1, most + 1), True, key=too_many)
 
@@ -256,14 +259,16 @@ class Bench:
                 before, cpu_s = centre.metrics(), centre.cpu_s()
                 time.sleep(self._seconds / 4 if brief else self._seconds)
                 cpu_s, after = centre.cpu_s() - cpu_s, centre.metrics()
-            used, waited_s, batches = (
-                after(name) - before(name)
-                for name in ("frames_used_total", "decision_latency_seconds_sum", "decision_latency_seconds_count")
-            )
+
+            def rise(name: str, **labels: object) -> float:
+                return after(name, **labels) - before(name, **labels)
+
             # By the frames decided, not by the clock: a centre that falls behind then reads over 100%.
-            signal_s = max(used, 1) * FRAME_S / n_channels / n_receivers
-            wait_s = waited_s / batches if batches else math.inf
-            return _CentreLoad(cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total"), wait_s)
+            signal_s = max(rise("frames_used_total"), 1) * FRAME_S / n_channels / n_receivers
+            prompt = 2 * rise("decision_latency_seconds_bucket", le=CARRIED_WAIT_S) > rise(
+                "decision_latency_seconds_count"
+            )
+            return _CentreLoad(cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total"), prompt)
 
     def _site_load(self, captures: list[Path]) -> _SiteLoad:
         """A centre, and a receiver on each capture. Latency is until the first receiver hears that a packet began."""
