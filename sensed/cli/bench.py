@@ -11,7 +11,7 @@ Part = Literal["score", "fusion", "su", "site", "wire", "scan", "start", "scalin
 
 class Settings(Options):
     parts: Annotated[list[Part], Positional] = []
-    """Any of score, fusion, su, site, wire, scan, start and scaling. Default: all, which takes about three minutes."""
+    """Any of score, fusion, su, site, wire, scan, start and scaling. Default: all, which takes about four minutes."""
     detector: str = "bcam"
     """A detector's name, or the path of a model."""
     window: float = Field(8, ge=0.5, le=600)
