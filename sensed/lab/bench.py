@@ -265,9 +265,8 @@ class Bench:
 
             # By the frames decided, not by the clock: a centre that falls behind then reads over 100%.
             signal_s = max(rise("frames_used_total"), 1) * FRAME_S / n_channels / n_receivers
-            prompt = 2 * rise("decision_latency_seconds_bucket", le=CARRIED_WAIT_S) > rise(
-                "decision_latency_seconds_count"
-            )
+            batches = rise("decision_latency_seconds_count")
+            prompt = rise("decision_latency_seconds_bucket", le=CARRIED_WAIT_S) > batches / 2
             return _CentreLoad(cpu_s / signal_s, centre.memory_mb(peak=True), after("frames_dropped_total"), prompt)
 
     def _site_load(self, captures: list[Path]) -> _SiteLoad:
