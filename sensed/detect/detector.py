@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,12 +65,17 @@ def onnx_scorer(graph: bytes) -> Scorer:
     return lambda frames: run(frames.view(np.float32).reshape(*frames.shape, 2))
 
 
+def onnx_runtime() -> ModuleType:
+    """The library, with its telemetry off."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # only read as the library loads
+    onnxruntime = import_module("onnxruntime")
+    onnxruntime.disable_telemetry_events()  # in case the caller had loaded it already
+    return onnxruntime
+
+
 def onnx_function(graph: bytes) -> Callable[[Floats], Floats]:
     """Run a graph of one input and one output, on the calling thread alone."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # only read as the library loads
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # in case the caller had loaded it already
+    onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.enable_mem_pattern = False  # it keeps a plan for every batch size that it has ever seen

@@ -4,6 +4,7 @@ import hashlib
 import io
 import warnings
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 
 import numpy as np
@@ -13,11 +14,12 @@ from pydantic import JsonValue
 from scipy.special import ndtr
 
 from sensed.detect.blocks import NOISE_SIGMAS, block_scores
-from sensed.detect.detector import onnx_function
+from sensed.detect.detector import onnx_function, onnx_runtime
 from sensed.detect.features import FEATURES, Features
 from sensed.detect.registry import Manifest, Traits, read_manifest
 from sensed.errors import InputError
 from sensed.lab import seeds, signals
+from sensed.lab.lowering import Lowered
 from sensed.lab.network import BcamNet, Network
 from sensed.lab.papers.datasets import Dataset
 from sensed.lab.recipes import RECIPES, Recipe
@@ -41,7 +43,7 @@ def load_network(model: Path) -> Network:
     return network.eval()
 
 
-def _traced(network: Network, *shape: int) -> onnx.ModelProto:
+def _traced(network: torch.nn.Module, *shape: int) -> onnx.ModelProto:
     graph = io.BytesIO()
     name, axes = ("features", {0: "batch"}) if len(shape) == 1 else ("frames", {0: "batch", 1: "receivers"})
     with warnings.catch_warnings(action="ignore"):  # about the tracer, whose graph the tests compare with PyTorch
@@ -58,24 +60,38 @@ def _traced(network: Network, *shape: int) -> onnx.ModelProto:
     return onnx.load_from_string(graph.getvalue())
 
 
+def _simplified(model: onnx.ModelProto) -> onnx.GraphProto:
+    """With its constants folded, or each start-up would do that. The basic level keeps to standard operators."""
+    onnxruntime = onnx_runtime()
+    with TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(Path(folder, "simplified.onnx"))
+        onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        graph = onnx.load(options.optimized_model_filepath).graph
+    del graph.value_info[:]
+    return graph
+
+
 def _graph(network: Network, features: Features | None) -> bytes:
     """A trace holds no branch, so where one receiver takes a shorter way, the graph chooses between two traces."""
     if features:
         count = features.of(np.ones((1, features.block_samples), np.complex64)).shape[1]
         return bytes(_traced(network, count).SerializeToString())
-    model = _traced(network, 4, FRAME_SAMPLES, 2)
-    if isinstance(network, BcamNet) and network.config.zone_tokens:
-        branches = {}
-        for name, trace in (("then_branch", _traced(network, 1, FRAME_SAMPLES, 2)), ("else_branch", model)):
-            branches[name] = onnx.compose.add_prefix_graph(trace.graph, name[:4], rename_inputs=False)
-            del branches[name].input[:]
-        nodes = [
-            onnx.helper.make_node("Shape", ["frames"], ["receivers"], start=1, end=2),
-            onnx.helper.make_node("Constant", [], ["one"], value_ints=[1]),
-            onnx.helper.make_node("Equal", ["receivers", "one"], ["alone"]),
-            onnx.helper.make_node("If", ["alone"], ["score"], None, None, None, None, **branches),
-        ]
-        model.graph.CopyFrom(onnx.helper.make_graph(nodes, "bcam", model.graph.input, model.graph.output))
+    if not (isinstance(network, BcamNet) and network.config.zone_tokens):
+        return bytes(_traced(network, 4, FRAME_SAMPLES, 2).SerializeToString())
+    branches = {}
+    for name, receivers in (("then_branch", 1), ("else_branch", 4)):
+        model = _traced(Lowered(network, receivers), receivers, FRAME_SAMPLES, 2)
+        branches[name] = onnx.compose.add_prefix_graph(_simplified(model), name[:4], rename_inputs=False)
+        del branches[name].input[:]
+    nodes = [
+        onnx.helper.make_node("Shape", ["frames"], ["receivers"], start=1, end=2),
+        onnx.helper.make_node("Constant", [], ["one"], value_ints=[1]),
+        onnx.helper.make_node("Equal", ["receivers", "one"], ["alone"]),
+        onnx.helper.make_node("If", ["alone"], ["score"], None, None, None, None, **branches),
+    ]
+    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "bcam", model.graph.input, model.graph.output))
     return bytes(model.SerializeToString())
 
 

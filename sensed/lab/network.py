@@ -71,25 +71,40 @@ CONFIGS = {
 }
 
 
+def _over_cells(f: Tensor) -> tuple[Tensor, Tensor]:
+    return f.flatten(2).mean(2), f.flatten(2).amax(2)
+
+
+def _over_channels(f: Tensor) -> Tensor:
+    return torch.cat([f.mean(1, keepdim=True), f.amax(1, keepdim=True)], 1)
+
+
+class _OnChannels(nn.Sequential):
+    def forward(self, pooled: Tensor) -> Tensor:
+        result: Tensor = super().forward(pooled)  # type: ignore[no-untyped-call]
+        return result[..., None, None]
+
+
 class ResidualCbam(nn.Module):
     """Equations 12 to 21, with a stride of 2, or on 3 × 3 patches that were cut out with a longer one."""
 
     def __init__(self, inputs: int, outputs: int, spatial_kernel: int, patches: bool = False) -> None:
         super().__init__()
         self.patches = patches
+        self.over_cells, self.over_channels = _over_cells, _over_channels
         stride, padding = (3, 0) if patches else (2, 1)
         self.main = nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, padding, bias=False), nn.BatchNorm2d(outputs))
         self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
-        self.channel = nn.Sequential(
+        self.channel = _OnChannels(
             nn.Linear(outputs, outputs // 4, bias=False), nn.ReLU(), nn.Linear(outputs // 4, outputs, bias=False)
         )
         self.spatial = nn.Conv2d(2, 1, spatial_kernel, padding=spatial_kernel // 2)
 
     def forward(self, x: Tensor) -> Tensor:
         f = self.main(x)
-        cells = f.flatten(2)
-        f = f * (1 + torch.sigmoid(self.channel(cells.mean(2)) + self.channel(cells.amax(2))))[..., None, None]
-        f = f * (1 + torch.sigmoid(self.spatial(torch.cat([f.mean(1, keepdim=True), f.amax(1, keepdim=True)], 1))))
+        mean, peak = self.over_cells(f)
+        f = f * (1 + torch.sigmoid(self.channel(mean) + self.channel(peak)))
+        f = f * (1 + torch.sigmoid(self.spatial(self.over_channels(f))))
         return torch.relu(f + self.shortcut(x[..., 1:, 1:] if self.patches else x))
 
 
@@ -164,10 +179,11 @@ class BcamNet(Network):
         return cells.mean(2).reshape(images.shape[0], images.shape[1], -1)
 
     def classify(self, images: Tensor, sequence: Tensor) -> Tensor:
+        return self.fuse(self.tokens(images) if self.config.image else images, sequence)
+
+    def fuse(self, tokens: Tensor, sequence: Tensor) -> Tensor:
         """Equation 34. An ablation leaves out a branch, or takes a branch's plain average for what it would ask."""
         config, parts = self.config, []
-        if config.image:
-            tokens = self.tokens(images)
         if config.sequence:
             steps, _ = self.gru(sequence)
         if config.image:

@@ -20,10 +20,13 @@ load_network = pytest.importorskip("sensed.lab.export").load_network
 
 
 def assert_onnx_agrees(model, receivers):
-    frames = np.concatenate([paper_frames(np.random.default_rng(1), 3, snr, 1.0, receivers) for snr in (None, -8, 30)])
+    rng = np.random.default_rng(1)
+    frames = np.concatenate([paper_frames(rng, 3, snr, beta, receivers) for snr in (None, -8, 30) for beta in (1, 2)])
     with torch.no_grad():
         expected = load_network(model)(training.as_planes(frames)).numpy()
-    np.testing.assert_allclose(score_in_batches(load_model(model).scorer, frames, 16), expected, rtol=1e-3, atol=1e-3)
+    scorer = load_model(model).scorer
+    for rows in (1, 64):  # singly, some calls have no impulsive frame at all
+        np.testing.assert_allclose(score_in_batches(scorer, frames, rows), expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("receivers", [1, 2, 4, 7, 16])
@@ -51,6 +54,8 @@ def test_train_writes_a_model_that_has_learnt_and_loads_by_its_folder(tmp_path):
     detector = sensed.load_detector(tmp_path)
     scores = detector.score(paper_frames(np.random.default_rng(2), 500, -8, 2.0))
     assert np.mean(scores >= detector.threshold(0.1, 4)) > 0.8
+    for receivers in (1, 3):  # the export lays the network out anew, once for one receiver and once for more
+        assert_onnx_agrees(tmp_path / "bcam.onnx", receivers)
 
 
 def site(folder, name, seed, packets=()):
