@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sensed.errors import InputError
-from sensed.sources.live import Deliver
+from sensed.sources.live import Deliver, settled
 from sensed.sources.tuners import Tuning, tuner_of
 from sensed.sources.usb import why_not_open
 
@@ -144,18 +144,14 @@ class DongleFeed:
             raise InputError(why_not_open(dongle.index, None, str(error))) from None
 
     def stream(self, deliver: Deliver) -> None:
-        n_skipped = 0
+        buffer_bytes = 2 ** round(math.log2(2 * self._tuning.rate_hz * BUFFER_S))
+        deliver = settled(deliver, START_BUFFERS * buffer_bytes, buffer_bytes, self._tuning.rate_hz)
 
         def on_buffer(buffer: Any, n_bytes: int, _context: object) -> None:
-            nonlocal n_skipped
-            if n_skipped < START_BUFFERS:
-                n_skipped += 1
-            else:
-                deliver(ctypes.string_at(buffer, n_bytes))
+            deliver(ctypes.string_at(buffer, n_bytes))
 
         # pyrtlsdr's own wrappers close the handle when a read or a cancel fails, under the other thread's feet.
         library, callback = bindings().librtlsdr, bindings().rtlsdr_read_async_cb_t(on_buffer)
-        buffer_bytes = 2 ** round(math.log2(2 * self._tuning.rate_hz * BUFFER_S))
         try:
             library.rtlsdr_reset_buffer(self._sdr.dev_p)
             if not self._stopped:

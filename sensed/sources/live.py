@@ -15,6 +15,7 @@ from sensed.service import unix_offset_s
 from sensed.sources.base import BLOCK_SAMPLES, IDLE_S, Block, SourceInfo
 from sensed.sources.clock import RATE_TOLERANCE, Buffer, SampleClock
 from sensed.sources.formats import decode, sample_format
+from sensed.stream import FRAME_S
 from sensed.units import format_rate
 
 MAX_QUEUED_S = 3.0
@@ -24,6 +25,22 @@ REPEAT_NOTICE_S = 60.0
 CLOCK_STEP_S = 0.1
 
 Deliver = Callable[[bytes], None]
+
+
+def settled(deliver: Deliver, stale_bytes: int, buffer_bytes: int, rate_hz: float) -> Deliver:
+    """Discard at least `stale_bytes` of 8-bit samples, up to one frame before the end of a radio's buffer.
+
+    The front end needs one frame past its blocks. At the usual rate that frame then completes a buffer, instead of
+    beginning one, and is decided most of a buffer sooner.
+    """
+    left_bytes = stale_bytes + -(stale_bytes + 2 * round(rate_hz * FRAME_S)) % buffer_bytes
+
+    def deliver_fresh(data: bytes) -> None:
+        nonlocal left_bytes
+        deliver(data[left_bytes:])
+        left_bytes = max(left_bytes - len(data), 0)
+
+    return deliver_fresh
 
 
 class Feed(Protocol):

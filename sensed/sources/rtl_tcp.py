@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 
 from sensed.errors import InputError
-from sensed.sources.live import Deliver
+from sensed.sources.live import Deliver, settled
 from sensed.sources.tuners import Tuning, tuner_of
 
 DEFAULT_PORT = 1234
@@ -63,12 +63,12 @@ class RtlTcpFeed:
         self._socket.settimeout(None)
 
     def stream(self, deliver: Deliver) -> None:
-        # The server starts at its previous settings. An even count keeps I and Q in their places.
+        # The server starts at its previous settings.
         stale_bytes = max(2 * round(RETUNE_S * self._tuning.rate_hz), SERVER_BUFFER_BYTES)
+        deliver = settled(deliver, stale_bytes, SERVER_BUFFER_BYTES, self._tuning.rate_hz)
         with self._socket:
             while data := self._socket.recv(SERVER_BUFFER_BYTES):
-                deliver(data[stale_bytes:])
-                stale_bytes = max(stale_bytes - len(data), 0)
+                deliver(data)
         raise OSError("the server closed the connection")
 
     def stop(self) -> None:

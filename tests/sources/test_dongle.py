@@ -30,7 +30,7 @@ def test_a_dongle_streams_every_sample_at_a_fixed_logged_gain(dongles, caplog):
     with radio(rate_hz=2.4e6) as source:
         heard = Listener(source).read(1.5)
         assert -0.005 < heard.age_s() < 0.02
-    assert heard.counter()[0] == 32_768  # the two buffers after tuning are left out
+    assert heard.counter()[0] == 3 * 16_384 - 3072  # three buffers after tuning are left out, but for a frame
     assert heard.breaks() == 0
     assert (source.info.live, source.info.gain_db) == (True, 29.7)
     assert "gain fixed at 29.7 dB (the default" in caplog.text
