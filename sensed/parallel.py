@@ -1,7 +1,9 @@
-"""One ordered map, in this process, over several processes, or on a Dask cluster."""
+"""Where work runs: on one thread of this process, over several processes, or on a Dask cluster."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 from sensed.errors import InputError, RunError
@@ -10,6 +12,24 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CONNECT_TIMEOUT_S = 10
+
+
+def on_one_thread(items: Iterator[Item]) -> Iterator[Item]:
+    """Make each item with one BLAS thread: the products are so small that more would only spin.
+
+    For use inside someone else's program, which has its own setting back between the items. That setting is the whole
+    process's, so only the main thread changes it: of two threads, one could put back what the other had set.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    libraries = ThreadpoolController()
+    while True:
+        with libraries.limit(limits=1, user_api="blas") if current_thread() is main_thread() else nullcontext():
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+        yield item
 
 
 def ordered_map(

@@ -16,6 +16,7 @@ from sensed.detect.detector import Detector
 from sensed.detect.registry import load_detector
 from sensed.detect.site import load_sites, site_for
 from sensed.errors import InputError
+from sensed.parallel import on_one_thread
 from sensed.receiver.channels import channels_for_sources
 from sensed.records import Event, Notice, Record
 from sensed.settings import ScanOptions, as_receiver_id, nearest, recording_id
@@ -164,7 +165,7 @@ def scan(paths: Paths, detector: str | os.PathLike[str] | Detector = "bcam", **o
                 elif isinstance(record, Notice):
                     log.info("%s: %s", one.file, record.message)
 
-    return events()
+    return on_one_thread(events())
 
 
 def frames(paths: Paths, **options: Any) -> Iterator[Samples]:
@@ -184,7 +185,7 @@ def frames(paths: Paths, **options: Any) -> Iterator[Samples]:
                 if run.receivers:
                     yield run.frames
 
-    return batches()
+    return on_one_thread(batches())
 
 
 def _scans(paths: Paths, given: dict[str, Any]) -> list[Scan]:
