@@ -207,6 +207,7 @@ def _filters(
     return filter_at
 
 
+@lru_cache
 def _output_size(ratio: Fraction) -> int:
     """The block length whose input length is nearest to a whole number, and then quickest to transform."""
     sizes = np.arange(BLOCK_SAMPLES + 2 * _MARGIN_SAMPLES, BLOCK_SAMPLES + 3 * FRAME_SAMPLES)

@@ -7,6 +7,7 @@ constant and NaN stretches look like noise under no type, so they count for neit
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -47,16 +48,18 @@ def refuse_other_files(head: bytes) -> None:
 
 def refuse_mistyped(windows: Sequence[bytes], format: str) -> None:
     """Judge by windows of WINDOW_BYTES, each starting on a sample. Where in doubt, the declared type stands."""
-    data = b"".join(window for window in windows if len(window) == WINDOW_BYTES)
-    if not data:
+    windows = [window for window in windows if len(window) == WINDOW_BYTES]
+    if not windows:
         return
-    declared = _Reading(data, sample_format(format))
+    declared = _Reading(windows, sample_format(format))
     for name in _CANDIDATES:
-        other = _Reading(data, sample_format(name))
-        against = other.noise & ~declared.possible
-        if other.form.code_step and declared.form.code_step and other.form.bits != declared.form.bits:
+        form, doubted = sample_format(name), ~declared.possible
+        if form.code_step and declared.form.code_step and form.bits != declared.form.bits:
             # Narrow samples taken two at a time still look like noise; wide ones split in two never do.
-            against = other.noise if other.form.bits < declared.form.bits else against & declared.varied
+            doubted = np.ones_like(doubted) if form.bits < declared.form.bits else doubted & declared.varied
+        against = doubted.copy()
+        if doubted.any():
+            against[doubted] = _Reading(list(compress(windows, doubted)), form).noise
         if against.sum() > max(len(against) / 10, 10 * (declared.possible & ~against).sum()):
             raise InputError(
                 f"its bytes look like {name}, not {declared.form.name}: give --format {name}, or correct whatever "
@@ -74,10 +77,10 @@ def refuse_mistyped(windows: Sequence[bytes], format: str) -> None:
 class _Reading:
     """What each window looks like as one type."""
 
-    def __init__(self, data: bytes, form: SampleFormat) -> None:
+    def __init__(self, windows: Sequence[bytes], form: SampleFormat) -> None:
         self.form = form
         with np.errstate(all="ignore"):
-            values = decode(data, form.name).view(np.float32).astype(float).reshape(len(data) // WINDOW_BYTES, -1, 2)
+            values = decode(b"".join(windows), form.name).view(np.float32).astype(float).reshape(len(windows), -1, 2)
             values = np.ascontiguousarray(values.transpose(0, 2, 1))  # [window, I or Q, sample]
             dc = values.mean(axis=2)
             centred = values - dc[..., None]
