@@ -49,7 +49,7 @@ class FieldInputs(nn.Module):
     """One image and one short sequence for any number of receivers, so that most of the cost is paid once.
 
     Every feature is scaled so that noise gives about the same spread whatever its shape and the number of receivers.
-    The batch is the innermost axis wherever it can be: ONNX Runtime pays for each run along that axis, however short.
+    The axes are ordered to keep the innermost one long: ONNX Runtime pays for each run along it, however short.
     """
 
     channels, features = 10, 10
